@@ -1,15 +1,18 @@
 """Keep one enrolled voice from a single microphone and remove the other talkers."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
 from rtsep.errors import RtsepError
 
-# Lazy, so that `rtsep --help` does not load NumPy and Numba.
-lazy from rtsep.api import Separator, process_batch, warm_up
-lazy from rtsep.diarization.api import diarize
-lazy from rtsep.enrolment import enroll
-lazy from rtsep.equations import Posterior, posterior
-lazy from rtsep.one_shot import separate
-lazy from rtsep.voices.store import load_voice
-lazy from rtsep.voices.voice import Voice
+if TYPE_CHECKING:
+    from rtsep.api import Separator, process_batch, warm_up
+    from rtsep.diarization.api import diarize
+    from rtsep.enrolment import enroll
+    from rtsep.equations import Posterior, posterior
+    from rtsep.one_shot import separate
+    from rtsep.voices.store import load_voice
+    from rtsep.voices.voice import Voice
 
 __all__ = [
     "Posterior",
@@ -24,3 +27,27 @@ __all__ = [
     "separate",
     "warm_up",
 ]
+
+# Imported on first use, so that `rtsep --help` does not load NumPy and Numba.
+_MODULES_BY_NAME = {
+    "Separator": "rtsep.api",
+    "process_batch": "rtsep.api",
+    "warm_up": "rtsep.api",
+    "diarize": "rtsep.diarization.api",
+    "enroll": "rtsep.enrolment",
+    "Posterior": "rtsep.equations",
+    "posterior": "rtsep.equations",
+    "separate": "rtsep.one_shot",
+    "load_voice": "rtsep.voices.store",
+    "Voice": "rtsep.voices.voice",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES_BY_NAME:
+        raise AttributeError(f"module 'rtsep' has no attribute {name!r}")
+    return getattr(import_module(_MODULES_BY_NAME[name]), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

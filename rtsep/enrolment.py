@@ -21,16 +21,16 @@ from rtsep.constants import (
 )
 from rtsep.dsp.bandwidth import BANDWIDTH_MASKS
 from rtsep.dsp.frontend import FrontEnd, analyze_block
+from rtsep.engine import Engine
 from rtsep.errors import RtsepError
+from rtsep.inference.gains import REFINED
 from rtsep.samples import Samples, downmix_to_mono, validate_sample_rate
+from rtsep.speaker.caller_selection import MIN_CALLER_FRAMES
 from rtsep.speaker.embedding import embed_speech_frames, extend_embedding, normalize_embedding, pool_embeddings
 from rtsep.speaker.validation import validate_single_talker
 from rtsep.voices.background import load_background_voice
 from rtsep.voices.fitting import MIN_COMPONENT_COUNT, FrameSet, Progress, adapt_voice, fit_voice
 from rtsep.voices.voice import Voice
-lazy from rtsep.engine import Engine
-lazy from rtsep.inference.gains import REFINED
-lazy from rtsep.speaker.caller_selection import MIN_CALLER_FRAMES
 
 FRAMES_PER_SECOND = SAMPLE_RATE // HOP_SAMPLES
 RUN_SECONDS = 20  # frames are stored in runs of this length, which bounds EM's working memory

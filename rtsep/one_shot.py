@@ -11,14 +11,16 @@ from rtsep.multitrack.estimates import run_engine
 from rtsep.samples import Samples, downmix_to_mono, from_float, validate_sample_rate
 from rtsep.voices.background import is_background_voice
 from rtsep.voices.voice import Voice
-lazy from rtsep.diarization.speakers import find_speakers
-lazy from rtsep.multitrack.separation import MultitrackSeparator
 
 
 def _separate_offline(
     samples: Samples, sample_rate: int, target: Voice | None, others: list[Voice], options: dict[str, Any]
 ) -> Samples:
+    from rtsep.multitrack.separation import MultitrackSeparator
+
     if target is None:
+        from rtsep.diarization.speakers import find_speakers
+
         known = {f"other {index}": voice for index, voice in enumerate(others)}
         voices = find_speakers(lambda: [samples], sample_rate, None, known)
         if voices.keys() == known.keys():

@@ -12,7 +12,6 @@ from rtsep.enrolment import EnrolmentAudio
 from rtsep.errors import RtsepError
 from rtsep.io.reading import find_recordings, open_recording, slice_blocks
 from rtsep.voices.store import find_voice, get_voice_path, load_voice, lock_voice
-lazy from rtsep.cli.recording import describe_voice_check, record_speech
 
 RECOMMENDED_SPEECH_SECONDS = 6.0  # without pauses: what a 10 s recording holds
 
@@ -45,6 +44,8 @@ def run(args: argparse.Namespace) -> None:
     prepare_kernels()
     speech = EnrolmentAudio()
     if args.record:
+        from rtsep.cli.recording import record_speech
+
         samples, sample_rate = record_speech(args.record, args.input_device)
         speech.add([samples], sample_rate)
     for audio_path in _show_progress(audio_paths, "Reading"):
@@ -61,6 +62,8 @@ def run(args: argparse.Namespace) -> None:
     action = "Extended" if args.add else "Enrolled"
     print(escape_control_characters(f"{action} {voice_path.stem} with {speech.seconds:.0f} s of speech: {voice_path}"))
     if args.record:
+        from rtsep.cli.recording import describe_voice_check
+
         print(describe_voice_check(voice, samples, sample_rate))
     if speech.seconds < RECOMMENDED_SPEECH_SECONDS and not args.add:
         print_status("That is too little speech for the best results. Give it more with --add.")

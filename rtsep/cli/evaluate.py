@@ -17,7 +17,6 @@ from rtsep.io.reading import read_recording
 from rtsep.io.streams import STANDARD_STREAM
 from rtsep.io.writing import open_writer
 from rtsep.voices.store import load_voice, locate_voice
-lazy from rtsep.evaluation.plots import draw_comparison
 
 PLOT_SECONDS = 10
 _COLUMNS = {
@@ -45,6 +44,8 @@ def _save_audio(comparison: Comparison, paths: list[Path], rate: int, overwrite:
 
 
 def _save_plot(comparison: Comparison, path: Path, rate: int, overwrite: bool) -> None:
+    from rtsep.evaluation.plots import draw_comparison
+
     estimates = {"mixture": comparison.mixture} | {name: pair[0] for name, pair in comparison.outputs.items()}
     signals = {f"{name}: {comparison.scores[name]['si_sdr_db']:.1f} dB SI-SDR": x for name, x in estimates.items()}
     signals["the target alone"] = comparison.references[0]

@@ -4,6 +4,7 @@ import argparse
 import json
 from contextlib import ExitStack, closing
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from rtsep.cli.controller import Controller
 from rtsep.cli.live_job import create_job
@@ -14,7 +15,9 @@ from rtsep.live.control_server import serve_requests
 from rtsep.live.messages import Notice, Phase, Report, Started
 from rtsep.live.session import Disconnected, Event, Session
 from rtsep.live.signals import FAULT_SIGNALS, block_signals, stop_on_signals
-lazy from rtsep.live.recorder import Recorder
+
+if TYPE_CHECKING:
+    from rtsep.live.recorder import Recorder
 
 STATUS_LINE_INTERVAL_SECONDS = 5
 _SUMMARY = "Ran {seconds} s: latency {latency_ms} ms, real-time factor {real_time_factor}, dropouts {dropouts}."
@@ -53,6 +56,8 @@ class _EventHandler:
         status.set_state(State.RUNNING)
         self._disconnection_reason = None
         if self._output_path and not self.recorder:
+            from rtsep.live.recorder import Recorder
+
             self.recorder = Recorder(self._output_path, started.sample_rate, started.sample_type)
 
     def _handle_disconnected(self, reason: str) -> None:

@@ -7,10 +7,6 @@ from rtsep.cli.shared import get_separator_options, locate_voice_files
 from rtsep.constants import PRESETS_DIRECTORY
 from rtsep.errors import RtsepError
 from rtsep.live.messages import Controls, Job
-lazy from rtsep.atomic import check_writable
-lazy from rtsep.io.outputs import OutputGuard
-lazy from rtsep.io.writing import check_format
-lazy from rtsep.live.recorder import RECORDING_SUFFIXES
 
 
 def _check_options(args: argparse.Namespace) -> None:
@@ -33,6 +29,11 @@ def _check_options(args: argparse.Namespace) -> None:
     if args.on_demand and (args.input or args.output or args.duration):
         raise RtsepError("--on-demand pauses the audio, so it cannot go with --input, --output or --duration.")
     if args.output:
+        from rtsep.atomic import check_writable
+        from rtsep.io.outputs import OutputGuard
+        from rtsep.io.writing import check_format
+        from rtsep.live.recorder import RECORDING_SUFFIXES
+
         check_format(args.output, RECORDING_SUFFIXES)
         voice_paths = locate_voice_files([*args.target, *args.other]).values()
         OutputGuard([*voice_paths, *([args.input] if args.input else [])], args.force).claim(args.output)

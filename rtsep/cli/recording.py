@@ -4,7 +4,6 @@ import textwrap
 from contextlib import closing
 
 import numpy as np
-lazy from scipy.signal import resample_poly
 
 from rtsep.cli.terminal import Screen, amplitude_to_db, format_bar, format_meter
 from rtsep.constants import PRESETS_DIRECTORY, SAMPLE_RATE
@@ -93,6 +92,8 @@ def measure_source_levels(output: Samples, sources: list[Samples]) -> list[float
 
 def describe_voice_check(voice: Voice, samples: Samples, sample_rate: int) -> str:
     """Mix the recording's loudest CHECK_SECONDS with a bundled talker at 0 dB, and describe what the engine keeps."""
+    from scipy.signal import resample_poly
+
     speech = resample_poly(samples - samples.mean(), SAMPLE_RATE, sample_rate)
     block_levels = _split_into_blocks(speech, CHECK_BLOCK_SAMPLES).std(1)
     block_count = min(CHECK_SECONDS * SAMPLE_RATE // CHECK_BLOCK_SAMPLES, len(block_levels))

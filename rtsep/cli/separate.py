@@ -26,7 +26,6 @@ from rtsep.io.streams import STANDARD_STREAM, RawFormat, is_stream
 from rtsep.io.tasks import SeparationOptions, SeparationTask
 from rtsep.io.writing import SUFFIXES, VIDEO_SUFFIXES, check_format
 from rtsep.voices.store import load_voice
-lazy from rtsep.evaluation.plots import draw_separation
 
 _SINGLE_INPUT_OPTIONS = ("rest", "split", "rttm", "labels", "plot")
 _OUTPUT_SUFFIXES = (*SUFFIXES, *VIDEO_SUFFIXES)
@@ -50,6 +49,8 @@ def _separate_single_input(args: argparse.Namespace, options: SeparationOptions,
     )
     check_plot(task.plot_path)
     if task.plot_path:
+        from rtsep.evaluation.plots import draw_separation
+
         options.draw_plot = draw_separation
     for path in filter(None, (task.output_path, task.rest_path)):
         check_format(path, _OUTPUT_SUFFIXES)

@@ -11,7 +11,6 @@ from rtsep.cli.shared import escape_control_characters
 from rtsep.errors import RtsepError
 from rtsep.live.messages import Job
 from rtsep.live.systemd import UNIT_NAME, format_unit, get_unit_path, run_systemctl
-lazy from rtsep.config import create_config, validate_stream_config
 
 INHERITED_VARIABLES = ("RTSEP_HOME", "XDG_DATA_HOME", "PULSE_SOURCE")  # the service does not get the shell's own
 
@@ -36,6 +35,8 @@ def _format_live_arguments(job: Job, is_verbose: bool) -> list[str]:
 
 
 def _install_service(args: argparse.Namespace) -> None:
+    from rtsep.config import create_config, validate_stream_config
+
     job = create_job(args)
     # A damaged voice fails here, not at every login.
     validate_stream_config(create_config(job.target, job.others, **job.engine_options))

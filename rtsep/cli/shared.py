@@ -8,7 +8,6 @@ from typing import Any
 
 from rtsep.errors import RtsepError
 from rtsep.voices.store import locate_voice
-lazy from rtsep.live.compilation import compile_on_first_run
 
 
 def escape_control_characters(text: str) -> str:
@@ -29,6 +28,8 @@ def describe_error(error: Exception) -> str:
 
 
 def prepare_kernels() -> None:
+    from rtsep.live.compilation import compile_on_first_run
+
     compile_on_first_run(print_status)
 
 

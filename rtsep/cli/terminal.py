@@ -6,8 +6,6 @@ from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from typing import Any, Self
 
-lazy from blessed import Terminal
-
 from rtsep.cli.shared import print_status
 
 BAR_COLUMNS = 30
@@ -39,6 +37,8 @@ class Screen(ExitStack):
 
     def __enter__(self) -> Self:
         if self.is_interactive:
+            from blessed import Terminal
+
             self._terminal = Terminal(stream=sys.stderr)
             self.enter_context(self._terminal.cbreak())
             self.callback(self.draw, [])

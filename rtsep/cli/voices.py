@@ -8,7 +8,6 @@ from rtsep.cli.shared import escape_control_characters, print_status
 from rtsep.constants import PRESETS_DIRECTORY
 from rtsep.errors import RtsepError
 from rtsep.voices.store import SUFFIX, find_voice, get_voice_path, list_voice_files, lock_voice
-lazy from rtsep.live.systemd import is_used_by_unit
 
 
 def _list_voices() -> None:
@@ -54,5 +53,7 @@ def run(args: argparse.Namespace) -> None:
         _list_voices()
         return
     path = _remove_voice(args.name) if args.action == "remove" else _rename_voice(args.name, args.new_name, args.force)
+    from rtsep.live.systemd import is_used_by_unit
+
     if is_used_by_unit(path):
         print_status(f"The service uses {path.stem}. Run `rtsep service install` again with a voice that exists.")

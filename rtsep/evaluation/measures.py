@@ -1,7 +1,6 @@
 """Mixing at a known ratio, and the standard measures of an estimate against its clean reference."""
 
 import numpy as np
-lazy from scipy.signal import correlate
 
 from rtsep.constants import HOP_SAMPLES, PRESETS_DIRECTORY, SAMPLE_RATE
 from rtsep.io.reading import read_recording
@@ -53,6 +52,8 @@ def mix_at_ratio(target: Samples, interferer: Samples, ratio_db: float = 0.0) ->
 
 def estimate_delay(delayed: Samples, reference: Samples) -> tuple[int, float]:
     """The lag of `delayed` behind `reference` in samples, from 0 up, and their normalised correlation at that lag."""
+    from scipy.signal import correlate
+
     correlation = abs(correlate(delayed, reference, method="fft")[len(reference) - 1 :])
     norm = np.sqrt(_compute_energy(delayed) * _compute_energy(reference) + _ENERGY_FLOOR)
     return int(correlation.argmax()), float(correlation.max() / norm)

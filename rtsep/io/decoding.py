@@ -23,8 +23,6 @@ from rtsep.io.streams import (
     validate_track,
 )
 from rtsep.io.wav_reader import SIGNATURE_BYTES, WavReader, is_wav_signature
-lazy from rtsep.io.containers import open_file_containers, open_pipe_container
-lazy from rtsep.io.ffmpeg_reader import read_containers
 
 _RAW_ENCODINGS = {"int16": ("int", 2), "float32": ("float", 4)}
 _COMPRESSED_BLOCK_BYTES = 4096
@@ -71,6 +69,10 @@ def _read_audio(path: Path, file: BinaryIO, track: int | None, stack: ExitStack)
     if wav and wav.pcm_format:
         validate_track(path, track, 1)
         return _read_pcm(path, file, wav, wav.rate, wav.pcm_format)
+
+    # Imported here, because PCM needs no FFmpeg.
+    from rtsep.io.containers import open_file_containers, open_pipe_container
+    from rtsep.io.ffmpeg_reader import read_containers
 
     warnings: dict[str, str] = {}
     if wav:

@@ -10,17 +10,17 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from fractions import Fraction
 from pathlib import Path
-from typing import cast
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
-lazy import av
-lazy import soundfile
-lazy from av.container import OutputContainer
 
 from rtsep.errors import RtsepError
 from rtsep.io.streams import OGG_PAGE_HEADER_BYTES, OPUS_RATES, AudioLayout
 from rtsep.io.wav_writer import SAMPLE_BYTES, UNKNOWN_SIZE, quantise_to_24_bits
 from rtsep.samples import Samples, from_float
+
+if TYPE_CHECKING:
+    from av.container import OutputContainer
 
 type WriteSamples = Callable[[Samples], None]  # takes (samples,) or (samples, channels)
 
@@ -67,6 +67,8 @@ def _is_complete(path: Path, suffix: str) -> bool:
 
 @contextmanager
 def _open_libsndfile_encoder(path: Path, suffix: str, rate: int, channel_count: int) -> Iterator[WriteSamples]:
+    import soundfile
+
     if rate > _VORBIS_MAX_RATE:
         raise RtsepError(f"Ogg Vorbis cannot hold {rate} Hz. Write .flac or .wav.")
     container_format, subtype = _LIBSNDFILE_FORMATS[suffix]
@@ -90,6 +92,8 @@ class StreamEncoder:
     """Adds an audio stream to a container and encodes samples into it, from time 0."""
 
     def __init__(self, container: OutputContainer, codec_name: str, layout: AudioLayout, output_rate: int) -> None:
+        import av
+
         self._container = container
         self._layout = layout
         self._sample_bytes = min(SAMPLE_BYTES[layout.sample_type], SAMPLE_BYTES["int24"])
@@ -103,6 +107,8 @@ class StreamEncoder:
         self.sample_count = 0
 
     def write(self, samples: Samples) -> None:
+        import av
+
         if not len(samples):
             return
         byte_count = self._sample_bytes * self._layout.channel_count * (self.sample_count + len(samples))
@@ -128,6 +134,8 @@ class StreamEncoder:
 @contextmanager
 def open_output_container(path: Path, suffix: str, container_format: str) -> Iterator[OutputContainer]:
     """FFmpeg's errors inside the block become RtsepError."""
+    import av
+
     container = av.open(f"file:{path}", "w", container_format, container_options={"flush_packets": "1"})
     try:
         yield container

@@ -17,8 +17,6 @@ from rtsep.io.turns import TurnDetector
 from rtsep.samples import Samples
 from rtsep.voices.background import is_background_voice
 from rtsep.voices.voice import Voice
-lazy from rtsep.diarization.speakers import find_speakers
-lazy from rtsep.multitrack.separation import MultitrackSeparator
 
 FIRST_SPEAKER_NAME = "speaker-1"
 
@@ -92,10 +90,14 @@ class OfflineExtraction:
     def __init__(
         self, options: SeparationOptions, sample_rate: int, read_mono_blocks: Callable[[], Iterable[Samples]]
     ) -> None:
+        from rtsep.multitrack.separation import MultitrackSeparator
+
         voices = options.targets | {
             name: voice for name, voice in options.others.items() if not is_background_voice(voice)
         }
         if options.finds_speakers:
+            from rtsep.diarization.speakers import find_speakers
+
             voices = find_speakers(read_mono_blocks, sample_rate, options.speaker_count, voices)
         self._names = list(voices)
         kept_names = list(options.targets) or [name for name in voices if name not in options.others][:1]

@@ -16,8 +16,6 @@ from rtsep.io.streams import FILE_BLOCK_SAMPLES, STANDARD_STREAM, AudioLayout, i
 from rtsep.io.tasks import SeparationOptions, SeparationTask
 from rtsep.io.writing import VIDEO_SUFFIXES, check_channel_count, open_writer_in_place, stage_output
 from rtsep.samples import Samples
-lazy from rtsep.io.video import open_video_writer
-lazy from rtsep.multitrack.rendering import measure_room_tone, render_blocks
 
 PLOT_SECONDS = 60
 RAW_SUFFIXES = (".raw", ".pcm")
@@ -78,6 +76,8 @@ class _FileSeparation:
         suffix = path.suffix.lower()
         check_channel_count(path, audio.channels)
         if suffix in VIDEO_SUFFIXES:
+            from rtsep.io.video import open_video_writer
+
             layout = AudioLayout(audio.rate, audio.sample_type, audio.channels)
             video_path = self._recording.path if audio.has_video else None
             return self._stack.enter_context(open_video_writer(self._staged_paths[path], suffix, layout, video_path))
@@ -113,6 +113,8 @@ class _FileSeparation:
         options = self._options
         channel_count = self._audio.channels
         if channel_count > 1 or options.has_room_tone:
+            from rtsep.multitrack.rendering import measure_room_tone, render_blocks
+
             room_tone = None
             if options.has_room_tone:
                 channels = (

@@ -4,11 +4,7 @@ from contextlib import suppress
 from types import ModuleType
 from typing import Any, Literal, NamedTuple
 
-lazy import numpy as np
-lazy import sounddevice
-
 from rtsep.errors import RtsepError
-lazy from rtsep.evaluation.measures import estimate_delay
 
 PULSE_DEVICE = "pulse"  # ALSA's device that opens whatever PULSE_SOURCE and PULSE_SINK name
 PREFERRED_SAMPLE_RATE = 48000
@@ -29,9 +25,10 @@ class Device(NamedTuple):
 
 def _load_portaudio() -> ModuleType:
     try:
-        return sounddevice
+        import sounddevice
     except OSError as error:
         raise RtsepError(f"{error}. Install it: `sudo apt install libportaudio2`.") from error
+    return sounddevice
 
 
 def _describe_lookup_failure(direction: Direction, query: str | None, error: Exception) -> str:
@@ -48,7 +45,7 @@ def _describe_lookup_failure(direction: Direction, query: str | None, error: Exc
 
 def find_device(direction: Direction, query: str | None, sample_rate: int | None = None) -> Device:
     """The device with that number or part of a name, at `sample_rate` if it accepts that, else at its own."""
-    _load_portaudio()
+    sounddevice = _load_portaudio()
     try:
         info = sounddevice.query_devices(int(query) if query and query.isdecimal() else query, direction)
     except (ValueError, OverflowError, sounddevice.PortAudioError) as error:
@@ -69,6 +66,7 @@ def _create_open_error(name: str, error: Exception) -> RtsepError:
 
 def open_stream(device: Device, callback_address: int, state_address: int) -> Any:
     """A stream that calls a C function. Only sounddevice's private base class allows one."""
+    sounddevice = _load_portaudio()
     ffi = sounddevice._ffi
     try:
         return sounddevice._StreamBase(
@@ -88,7 +86,7 @@ def open_stream(device: Device, callback_address: int, state_address: int) -> An
 
 def terminate_portaudio() -> None:
     """Stop every stream and leave the server, which JACK would otherwise wait for."""
-    sounddevice._terminate()
+    _load_portaudio()._terminate()
 
 
 def format_device_list() -> str:
@@ -97,6 +95,11 @@ def format_device_list() -> str:
 
 def measure_round_trip(input_query: str | None, output_query: str | None) -> float | None:
     """The seconds that a burst of noise takes from the output to the input, or None if it does not arrive."""
+    import numpy as np
+
+    from rtsep.evaluation.measures import estimate_delay
+
+    sounddevice = _load_portaudio()
     source = find_device("input", input_query)
     sample_rate = source.sample_rate
     sink = find_device("output", output_query, sample_rate)

@@ -5,7 +5,6 @@ a delayed copy of itself too, but does neither.
 """
 
 import numpy as np
-lazy from scipy.signal import correlate
 
 from rtsep.samples import Samples
 
@@ -25,6 +24,8 @@ MAX_MUTE_SECONDS = 60.0
 
 def detect_feedback(input_history: Samples, output_history: Samples, sample_rate: int) -> bool:
     """Both histories hold the last HISTORY_SECONDS, time-aligned."""
+    from scipy.signal import correlate
+
     step = max(sample_rate // ANALYSIS_SAMPLE_RATE, 1)
     lag_count = int((MAX_LOOP_SECONDS - MIN_LOOP_SECONDS) * sample_rate / step)
     input_window = input_history[::step][-int(WINDOW_SECONDS * sample_rate / step) :]

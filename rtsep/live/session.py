@@ -27,7 +27,6 @@ from rtsep.live.messages import (
 from rtsep.live.process import ChildProcess
 from rtsep.live.routing import NoMicrophoneError, Routing
 from rtsep.live.worker import run_worker
-lazy from rtsep.config import resolve_target
 
 # A timeout counts down by the nominal length of each wait, not by the clock, so that stopping the whole program
 # (SIGSTOP, or the machine's sleep) does not look like a fault.
@@ -98,6 +97,8 @@ class Session:
         with self._lock:
             is_validated = not self._is_connected
             if is_validated:  # otherwise the worker does it, which saves importing NumPy here
+                from rtsep.config import resolve_target
+
                 resolve_target(path)
                 self._update_job(target=path)
             if self._worker:

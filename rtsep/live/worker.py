@@ -1,4 +1,8 @@
-"""The child process: finds the input and the output, then runs the audio and obeys the session's commands."""
+"""The child process: finds the input and the output, then runs the audio and obeys the session's commands.
+
+The engine is imported inside the functions, so that the session does not load it, and an attempt that finds no device
+costs little.
+"""
 
 import logging
 import os
@@ -7,7 +11,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rtsep.errors import RtsepError
 from rtsep.live.devices import Device, find_device, terminate_portaudio
@@ -26,13 +30,8 @@ from rtsep.live.messages import (
 )
 from rtsep.live.process import override_environment
 
-# Lazy, so that the session does not load them, and an attempt that finds no device costs little.
-lazy from rtsep.config import create_config
-lazy from rtsep.engine import Engine
-lazy from rtsep.io.reading import open_recording
-lazy from rtsep.live.compilation import compile_on_first_run
-lazy from rtsep.live.learning import save_learnt_voice
-lazy from rtsep.live.pipeline import Pipeline
+if TYPE_CHECKING:
+    from rtsep.engine import Engine
 
 DRAIN_SECONDS = 0.15  # for the end of the output to play
 HOWL_NOTICE = Notice("The loudspeaker is feeding the microphone, so the output is muted for now. Use headphones.")
@@ -43,7 +42,11 @@ logger = logging.getLogger(__name__)
 def run_worker(connection: Connection, job: Job, route: Route) -> None:
     os.environ["PULSE_PROP_OVERRIDE"] = format_stream_properties(is_echo_reference=False)
     with ExitStack() as stack:
-        source: Any = job.input_file and stack.enter_context(open_recording(job.input_file, track=job.input_track))
+        source: Any = None
+        if job.input_file:
+            from rtsep.io.reading import open_recording
+
+            source = stack.enter_context(open_recording(job.input_file, track=job.input_track))
         with override_environment(PULSE_SOURCE=route.source, PULSE_SINK=route.sink):
             source = source or _find_microphone(job)
             sample_rate = source.rate if job.input_file else source.sample_rate
@@ -52,6 +55,8 @@ def run_worker(connection: Connection, job: Job, route: Route) -> None:
             sink = sink._replace(channels=1)  # PipeWire would mix two channels down 3 dB louder
         logger.debug("Input: %s; output: %s; %s", job.input_file or source, sink, route)
         connection.send(Phase.LOADING)
+        from rtsep.live.compilation import compile_on_first_run
+
         compile_on_first_run(lambda text: connection.send(Notice(text)))
         worker = _Worker(connection, job, source, sink, sample_rate)  # owns the memory that the callbacks use
         worker.run(route)
@@ -69,6 +74,10 @@ def _find_microphone(job: Job) -> Device:
 
 class _Worker:
     def __init__(self, connection: Connection, job: Job, source: Any, sink: Device | None, sample_rate: int) -> None:
+        from rtsep.config import create_config
+        from rtsep.engine import Engine
+        from rtsep.live.pipeline import Pipeline
+
         self._connection = connection
         self._job = job
         self._started = Started(
@@ -136,6 +145,9 @@ class _Worker:
                 self._is_stopping = True
 
     def _set_target(self, path: Path) -> None:
+        from rtsep.config import create_config
+        from rtsep.engine import Engine
+
         try:
             config = create_config(path, self._job.others, **self._job.engine_options)
         except (RtsepError, OSError) as error:
@@ -157,6 +169,8 @@ class _Worker:
     def _retire_engines(self, count: int) -> None:
         """Drop the oldest `count`, which no longer run."""
         if self._job.learn:
+            from rtsep.live.learning import save_learnt_voice
+
             self._learning_results += [
                 self._learner.submit(save_learnt_voice, path, engine) for path, engine in self._engines[:count] if path
             ]

@@ -5,7 +5,6 @@ sessions, and four in five recordings of three people.
 """
 
 import numpy as np
-lazy from scipy.cluster.hierarchy import fcluster, linkage
 
 from rtsep.errors import RtsepError
 from rtsep.native.structs import Floats2
@@ -20,6 +19,8 @@ MIN_SIMILARITIES = {2: 0.0, 3: 0.21}  # by the number of large clusters: the mea
 
 def _measure_cluster_similarity(windows: Floats2) -> tuple[int, float]:
     """The number of large clusters among unit-length windows, and the mean cosine between their centroids."""
+    from scipy.cluster.hierarchy import fcluster, linkage
+
     labels = fcluster(linkage(windows, "ward"), CLUSTER_COUNT, "maxclust")
     clusters = [windows[labels == label] for label in np.unique(labels)]
     min_size = max(2, MIN_CLUSTER_SHARE * len(windows))

@@ -1,18 +1,20 @@
 """Find and lock voices by name. Names are case-insensitive on every file system."""
 
+import hashlib
 import os
 import unicodedata
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-lazy import hashlib
+from typing import TYPE_CHECKING
 
 from platformdirs import user_data_path
-lazy from filelock import FileLock
 
 from rtsep.constants import PRESETS_DIRECTORY
 from rtsep.errors import RtsepError
-lazy from rtsep.voices.voice import Voice, read_voice
+
+if TYPE_CHECKING:
+    from rtsep.voices.voice import Voice
 
 SUFFIX = ".voice"
 # The model of an unknown talker, and the prior that voices are adapted from.
@@ -55,6 +57,8 @@ def lock_voice(name: str) -> Iterator[Path]:
 
     Any read-modify-write of a voice belongs inside the block. The system releases the lock if its holder dies.
     """
+    from filelock import FileLock
+
     get_voices_directory().mkdir(mode=0o700, parents=True, exist_ok=True)
     digest = hashlib.sha256(os.fsencode(_normalise_name(name))).hexdigest()[:16]
     with FileLock(get_voices_directory().with_name("locks") / f"{digest}.lock"):
@@ -73,4 +77,6 @@ def locate_voice(name_or_path: str | os.PathLike[str]) -> Path:
 
 def load_voice(name_or_path: str | os.PathLike[str]) -> Voice:
     """An enrolled or bundled voice by its name, or a voice file by its path."""
+    from rtsep.voices.voice import read_voice
+
     return read_voice(locate_voice(name_or_path))

@@ -2,7 +2,6 @@
 
 import argparse
 from typing import Any, NoReturn
-lazy from importlib.metadata import version
 
 from rtsep.cli.arguments import file_commands, live_commands
 from rtsep.cli.arguments.common import VERBOSE_HELP
@@ -13,6 +12,8 @@ class _VersionAction(argparse.Action):
     """argparse's own action needs the version while the parser is built, which would slow every command."""
 
     def __call__(self, parser: argparse.ArgumentParser, *_: Any) -> NoReturn:  # type: ignore[override]
+        from importlib.metadata import version
+
         print(f"rtsep {version('rtsep')}")
         parser.exit()
 

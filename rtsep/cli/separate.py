@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -20,6 +21,7 @@ from rtsep.cli.shared import (
 from rtsep.config import create_config, validate_stream_config
 from rtsep.errors import RtsepError
 from rtsep.io.batch import plan_batch
+from rtsep.io.labels import LABEL_SUFFIXES
 from rtsep.io.outputs import OutputGuard
 from rtsep.io.separating import separate_file
 from rtsep.io.streams import STANDARD_STREAM, RawFormat, is_stream
@@ -30,6 +32,23 @@ from rtsep.voices.store import load_voice
 _SINGLE_INPUT_OPTIONS = ("rest", "split", "rttm", "labels", "plot")
 _OUTPUT_SUFFIXES = (*SUFFIXES, *VIDEO_SUFFIXES)
 _PROGRESS_FORMAT = "{desc} {percentage:3.0f}% {bar} {n:.0f} s [{remaining} left]"
+_NUMBERED_TRACK = re.compile(r"speaker-[1-9]\d*\.wav")
+
+
+def _remove_stale_tracks(task: SeparationTask, names: list[str], previous_tracks: list[Path]) -> None:
+    """Delete the `previous_tracks` that this run did not replace. Other WAV files may be the user's, and are named."""
+    assert task.split_directory
+    current_paths = [task.input_path, *task.list_output_paths(), *task.list_track_paths(names)]
+    kept_names = []
+    for path in sorted(task.split_directory.glob("*.wav")):
+        if path.is_file() and not any(other.exists() and path.samefile(other) for other in current_paths):
+            if task.overwrite and path in previous_tracks:
+                path.unlink()
+                print_status(f"Removed {path}, a track of an earlier run.")
+            else:
+                kept_names.append(path.name)
+    if kept_names:
+        print_status(f"rtsep: {task.split_directory} also holds files from before this run: {', '.join(kept_names)}.")
 
 
 def _separate_single_input(args: argparse.Namespace, options: SeparationOptions, voice_paths: list[Path]) -> None:
@@ -57,10 +76,12 @@ def _separate_single_input(args: argparse.Namespace, options: SeparationOptions,
     output_paths = task.list_output_paths()
     for path in output_paths:
         guard.claim(path)
+    if args.labels and args.labels.suffix.lower() not in ("", *LABEL_SUFFIXES):
+        print_status(f"rtsep: {args.labels} gets Audacity labels. --labels knows {', '.join(LABEL_SUFFIXES)}.")
     if args.split:
         # Finding the speakers takes time, so refuse now any file that a track might replace.
-        numbered_names = (path.stem for path in args.split.glob("speaker-[1-9]*.wav"))
-        for path in task.list_track_paths([*options.targets, *options.others, *numbered_names]):
+        previous_tracks = [path for path in args.split.glob("*.wav") if _NUMBERED_TRACK.fullmatch(path.name)]
+        for path in [*task.list_track_paths([*options.targets, *options.others]), *previous_tracks]:
             guard.check(path)
         args.split.mkdir(parents=True, exist_ok=True)
     is_quiet = is_stream(task.input_path) or STANDARD_STREAM in output_paths
@@ -79,6 +100,8 @@ def _separate_single_input(args: argparse.Namespace, options: SeparationOptions,
             if len(output_paths) == 1 and not args.split:
                 raise
             raise RtsepError("Standard output was closed early, so the other outputs were not written.") from error
+    if args.split:
+        _remove_stale_tracks(task, names, previous_tracks)
     if not is_quiet:
         speakers = f": {', '.join(names)}" if options.finds_speakers else ""
         print_status(f"Separated {seconds:.1f} s of {task.input_path}{speakers}.")

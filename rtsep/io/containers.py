@@ -1,5 +1,6 @@
 """Open FFmpeg containers, none of which can refer FFmpeg to another file or a URL."""
 
+import os
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -92,7 +93,7 @@ def open_file_containers(path: Path) -> Generator[InputContainer | None]:
     if len(offsets) > 1:
         for start, end in zip(offsets, [*offsets[1:], 0], strict=True):
             try:
-                link = av.open(f"subfile,,start,{start},end,{end},,:file:{path.absolute()}", "r", "ogg")
+                link = av.open(f"subfile,,start,{start},end,{end},,:file:{os.fspath(path)}", "r", "ogg")
             except av.FFmpegError:
                 yield None
             else:

@@ -4,6 +4,7 @@ Each library opens the path itself. A file descriptor would need a matching C ru
 object would lose errors and signals inside the library's callbacks.
 """
 
+import errno
 import os
 import re
 from collections.abc import Callable, Iterator
@@ -26,6 +27,12 @@ type WriteSamples = Callable[[Samples], None]  # takes (samples,) or (samples, c
 
 LOSSLESS_FORMATS = {".flac": ("flac", "flac"), ".aif": ("aiff", "pcm_s{bits}be"), ".aiff": ("aiff", "pcm_s{bits}be")}
 _LOSSY_FORMATS = {".opus": ("opus", "libopus"), ".mp3": ("mp3", "libmp3lame"), ".m4a": ("ipod", "aac")}
+VIDEO_FORMATS = {
+    ".mp4": ("mp4", "aac"),
+    ".mkv": ("matroska", "flac"),
+    ".mov": ("mov", "pcm_s{bits}le"),
+    ".webm": ("webm", "libopus"),
+}
 # PyAV has no mono Vorbis encoder, and pads an MP3 below 32 kHz. libsndfile cannot resample.
 _LIBSNDFILE_FORMATS = {".ogg": ("OGG", "VORBIS"), ".opus": ("OGG", "OPUS"), ".mp3": ("MP3", "MPEG_LAYER_III")}
 ENCODED_SUFFIXES = tuple(LOSSLESS_FORMATS | _LIBSNDFILE_FORMATS | _LOSSY_FORMATS)
@@ -99,11 +106,11 @@ class StreamEncoder:
         self._sample_bytes = min(SAMPLE_BYTES[layout.sample_type], SAMPLE_BYTES["int24"])
         self._channel_layout = av.AudioLayout(f"{layout.channel_count}c").name
         codec_name = codec_name.format(bits=8 * self._sample_bytes)
-        self._stream = cast(av.AudioStream, container.add_stream(codec_name, output_rate, layout=self._channel_layout))
+        self.stream = cast(av.AudioStream, container.add_stream(codec_name, output_rate, layout=self._channel_layout))
         self._sample_format = "flt"
-        if self._stream.codec_context.codec.lossless:
+        if self.stream.codec_context.codec.lossless:
             self._sample_format = "s16" if layout.sample_type == "int16" else "s32"
-            self._stream.codec_context.format = self._sample_format
+            self.stream.codec_context.format = self._sample_format
         self.sample_count = 0
 
     def write(self, samples: Samples) -> None:
@@ -125,23 +132,24 @@ class StreamEncoder:
         frame.time_base = Fraction(1, self._layout.rate)
         frame.pts = self.sample_count
         self.sample_count += len(samples)
-        self._container.mux(self._stream.encode(frame))
+        self._container.mux(self.stream.encode(frame))
 
     def flush(self) -> None:
-        self._container.mux(self._stream.encode(None))
+        self._container.mux(self.stream.encode(None))
 
 
 @contextmanager
-def open_output_container(path: Path, suffix: str, container_format: str) -> Iterator[OutputContainer]:
+def open_output_container(path: Path, suffix: str, container_format: str, **options: str) -> Iterator[OutputContainer]:
     """FFmpeg's errors inside the block become RtsepError."""
     import av
 
-    container = av.open(f"file:{path}", "w", container_format, container_options={"flush_packets": "1"})
+    container = av.open(f"file:{path}", "w", container_format, container_options={"flush_packets": "1"} | options)
     try:
         yield container
         container.close()
     except av.FFmpegError as error:
-        raise RtsepError(f"Writing the {suffix} file failed: {error.strerror}. Check the disk's free space.") from error
+        remedy = " Check the disk's free space." if error.errno == errno.ENOSPC else ""
+        raise RtsepError(f"Writing the {suffix} file failed: {error.strerror}.{remedy}") from error
     finally:
         with suppress(av.FFmpegError):  # a second failure would hide the first
             container.close()
@@ -149,7 +157,7 @@ def open_output_container(path: Path, suffix: str, container_format: str) -> Ite
 
 @contextmanager
 def _open_ffmpeg_encoder(path: Path, suffix: str, layout: AudioLayout) -> Iterator[WriteSamples]:
-    container_format, codec_name = (LOSSLESS_FORMATS | _LOSSY_FORMATS)[suffix]
+    container_format, codec_name = (LOSSLESS_FORMATS | _LOSSY_FORMATS | VIDEO_FORMATS)[suffix]
     with open_output_container(path, suffix, container_format) as container:
         encoder = StreamEncoder(container, codec_name, layout, select_output_rate(suffix, layout.rate))
         container.start_encoding()

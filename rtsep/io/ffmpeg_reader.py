@@ -9,9 +9,9 @@ from pathlib import Path
 import av
 import numpy as np
 from av.container import InputContainer
-from av.stream import Disposition
 
 from rtsep.errors import RtsepError
+from rtsep.io.demuxing import list_video_streams
 from rtsep.io.streams import FILE_BLOCK_SAMPLES, OPUS_RATES, AudioStream, describe_truncation, format_time, is_stream
 from rtsep.io.timeline import Timeline
 from rtsep.io.tracks import TrackDecoder, get_start_timestamp, select_track
@@ -140,7 +140,7 @@ def read_containers(
             raise describe_error(error) from error
 
     duration_seconds = first_container.duration / av.time_base if first_container.duration else None
-    has_video = any(Disposition.attached_pic not in stream.disposition for stream in first_container.streams.video)
+    has_video = bool(list_video_streams(first_container))
     return AudioStream(
         rate, channel_count, duration_seconds, _get_sample_type(codec), read_blocks(), warnings, has_video
     )

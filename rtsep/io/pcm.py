@@ -1,25 +1,24 @@
 """Convert uncompressed sample bytes to float32."""
 
 from collections.abc import Iterable, Iterator
+from functools import cache
+from io import BytesIO
 from typing import Literal, NamedTuple
 
 import numpy as np
 
 from rtsep.samples import Samples, to_float
 
-
-def _build_g711_tables() -> dict[str, Samples]:
-    """The linear value of each of the 256 codes, by ITU-T G.711."""
-    codes = np.arange(256)
-    signs = np.where(codes & 0x80, 1, -1)
-    exponents, mantissas = np.divmod(~codes & 0x7F, 16)
-    mu_law = ((8 * mantissas + 132) << exponents) - 132
-    exponents, mantissas = np.divmod((codes ^ 0x55) & 0x7F, 16)
-    a_law = np.where(exponents, (8 * mantissas + 132) << exponents, 16 * mantissas + 8)
-    return {"mu-law": to_float((signs * mu_law).astype(np.int16)), "a-law": to_float((signs * a_law).astype(np.int16))}
+_BYTE_SUBTYPES = {"int": "PCM_U8", "mu-law": "ULAW", "a-law": "ALAW"}
 
 
-_BYTE_TABLES = _build_g711_tables() | {"int": to_float(np.arange(-128, 128, dtype=np.int8))}  # 8-bit WAV is unsigned
+@cache
+def _get_byte_table(subtype: str) -> Samples:
+    """The value of each of the 256 codes of one of libsndfile's 8-bit subtypes."""
+    import soundfile
+
+    codes = BytesIO(bytes(range(256)))
+    return soundfile.read(codes, dtype="float32", format="RAW", subtype=subtype, samplerate=8000, channels=1)[0]
 
 
 class PcmFormat(NamedTuple):
@@ -42,7 +41,7 @@ class PcmFormat(NamedTuple):
 def _decode_samples(data: memoryview, pcm_format: PcmFormat) -> Samples:
     encoding, sample_bytes, _, byte_order = pcm_format
     if sample_bytes == 1:
-        return _BYTE_TABLES[encoding][np.frombuffer(data, np.uint8)]
+        return _get_byte_table(_BYTE_SUBTYPES[encoding])[np.frombuffer(data, np.uint8)]
     if sample_bytes == 3:
         padded = np.zeros((len(data) // 3, 4), np.uint8)
         high_bytes = slice(1, 4) if byte_order == "<" else slice(0, 3)

@@ -4,11 +4,11 @@ import logging
 import shutil
 import sys
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, TemporaryFile
 
 import numpy as np
 
@@ -116,17 +116,28 @@ def open_recording(
     return Recording(path, raw_format, track).open()
 
 
+class _SpoolPath(Path):
+    """Opens the temporary file, and appears in messages as what the user gave."""
+
+    def __fspath__(self) -> str:
+        return super().__str__()
+
+    def __str__(self) -> str:
+        return "the piped input"
+
+
 @contextmanager
 def spool_stream(path: Path) -> Iterator[Path]:
-    """A temporary file with all the bytes of the pipe at `path`."""
-    with TemporaryDirectory(prefix="rtsep-") as directory:
-        copy_path = Path(directory, "piped input")
-        with (
-            nullcontext(sys.stdin.buffer) if path == STANDARD_STREAM else path.open("rb") as source,
-            copy_path.open("wb") as file,
-        ):
+    """A temporary file with all the bytes of the pipe at `path`. On Linux it has no name, so SIGKILL removes it too."""
+    with ExitStack() as stack:
+        if sys.platform == "linux":  # no other system reopens an unlinked file with an independent offset
+            spool_path = _SpoolPath(f"/proc/self/fd/{stack.enter_context(TemporaryFile()).fileno()}")
+        else:
+            spool_path = _SpoolPath(stack.enter_context(TemporaryDirectory(prefix="rtsep-")), "input")
+        source = sys.stdin.buffer if path == STANDARD_STREAM else stack.enter_context(path.open("rb"))
+        with spool_path.open("wb") as file:
             shutil.copyfileobj(source, file)
-        yield copy_path
+        yield spool_path
 
 
 def read_recording(path: Path, track: int | None = None) -> tuple[Samples, int]:

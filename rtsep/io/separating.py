@@ -10,7 +10,7 @@ import numpy as np
 
 from rtsep.io.encoders import WriteSamples
 from rtsep.io.extraction import OfflineExtraction, StreamingExtraction
-from rtsep.io.labels import format_audacity_labels, format_rttm
+from rtsep.io.labels import format_labels, format_rttm
 from rtsep.io.reading import Recording, spool_stream
 from rtsep.io.streams import FILE_BLOCK_SAMPLES, STANDARD_STREAM, AudioLayout, is_stream
 from rtsep.io.tasks import SeparationOptions, SeparationTask
@@ -75,12 +75,13 @@ class _FileSeparation:
         audio = self._audio
         suffix = path.suffix.lower()
         check_channel_count(path, audio.channels)
-        if suffix in VIDEO_SUFFIXES:
+        if suffix in VIDEO_SUFFIXES and audio.has_video:
             from rtsep.io.video import open_video_writer
 
             layout = AudioLayout(audio.rate, audio.sample_type, audio.channels)
-            video_path = self._recording.path if audio.has_video else None
-            return self._stack.enter_context(open_video_writer(self._staged_paths[path], suffix, layout, video_path))
+            return self._stack.enter_context(
+                open_video_writer(self._staged_paths[path], suffix, layout, self._recording.path, self._options.track)
+            )
         raw_format = self._options.raw_format
         return self._stack.enter_context(
             open_writer_in_place(
@@ -166,7 +167,8 @@ class _FileSeparation:
         if task.rttm_path:
             _write_text(self._staged_paths[task.rttm_path], format_rttm(turns, task.input_path.stem))
         if task.labels_path:
-            _write_text(self._staged_paths[task.labels_path], format_audacity_labels(turns))
+            labels = format_labels(turns, task.labels_path.suffix, task.input_path.stem)
+            _write_text(self._staged_paths[task.labels_path], labels)
         if task.plot_path:
             assert self._options.draw_plot
             mixture, kept, *tracks = np.hstack(plotted_blocks)

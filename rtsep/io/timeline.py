@@ -16,7 +16,7 @@ MAX_SILENCE_HOURS = 4  # of all gaps together
 _TOLERANCE_SECONDS = 0.009  # above timestamp rounding and Opus's pre-skip, below one lost 10 ms packet
 _END_TOLERANCE_SECONDS = 0.1  # in the last frames, too few to tell a gap from jitter
 _ROUNDING_SECONDS = 0.002  # Matroska and FLV store whole milliseconds
-_MAX_OVERLAP_SECONDS = 0.25  # a longer step backwards is a restart of the clock
+MAX_OVERLAP_SECONDS = 0.25  # a longer step backwards is a restart of the clock
 _CAPTURE_BUFFER_SAMPLES = 512  # divides the usual power-of-two sizes
 _LOOKAHEAD_FRAMES = 16  # an offset must persist this long, so that jitter and single wrong timestamps change nothing
 
@@ -85,7 +85,7 @@ class Timeline:
             expected_seconds += frame.samples / frame.rate
         is_at_end = len(frames) < _LOOKAHEAD_FRAMES / 4
         tolerance_seconds = _END_TOLERANCE_SECONDS if is_at_end else _TOLERANCE_SECONDS
-        if max(offsets) < -_MAX_OVERLAP_SECONDS:
+        if max(offsets) < -MAX_OVERLAP_SECONDS:
             self._origin_seconds = origin_seconds + offsets[0]
         elif min(offsets) > tolerance_seconds:
             gap_seconds = median(offset for offset in offsets if offset <= min(offsets) + _ROUNDING_SECONDS)

@@ -10,6 +10,7 @@ from av.container import InputContainer
 from av.stream import Disposition
 
 from rtsep.errors import RtsepError
+from rtsep.io.demuxing import Demuxer
 from rtsep.io.streams import validate_track
 from rtsep.io.timeline import TimedFrame
 from rtsep.io.wav_reader import TRAILER_PROBE_BYTES, is_audio_trailer
@@ -20,7 +21,6 @@ _FORMATS_WITH_DATA_SIZE = ("aiff", "caf", "w64", "au")
 _TAG_SIGNATURES = (b"ID3", b"TAG", b"APETAGEX")
 _WHOLE_SAMPLES_BYTES = 24 * 1024  # a multiple of every sample width
 _MIN_FRAME_SAMPLES = 256  # of a codec whose frames are the ticks of an AVI stream
-_MAX_DEMUX_RETRIES = 100  # consecutive
 
 _logger = logging.getLogger(__name__)
 
@@ -76,18 +76,9 @@ class TrackDecoder:
         return self._decode_by_timestamp()
 
     def _demux_packets(self) -> Iterator[av.Packet]:
-        failure_count = 0
-        while failure_count < _MAX_DEMUX_RETRIES:
-            try:
-                for packet in self._container.demux(self._stream):
-                    if packet.size:
-                        failure_count = 0
-                        yield packet
-                return
-            except av.FFmpegError as error:
-                _logger.debug("Demuxing failed: %s", error)
-                failure_count += 1
-        self.has_unreadable_end = True
+        demuxer = Demuxer(self._container, self._stream)
+        yield from (packet for packet in demuxer.read_packets() if packet.stream_index == self._stream.index)
+        self.has_unreadable_end = demuxer.has_unreadable_end
 
     def _count_empty_avi_chunks(self, path: Path, packets: Iterator[av.Packet]) -> Iterator[av.Packet]:
         """Delay each packet by the empty chunks so far. Each stands for one frame's time, which FFmpeg leaves out."""

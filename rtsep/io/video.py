@@ -2,92 +2,127 @@
 
 import logging
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
+from io import BytesIO
 from pathlib import Path
 
+import av
+import numpy as np
 from av.container import InputContainer, OutputContainer
 from av.stream import Disposition, Stream
 
 from rtsep.errors import RtsepError
 from rtsep.io.containers import open_file_container
-from rtsep.io.encoders import StreamEncoder, WriteSamples, open_output_container, select_output_rate
+from rtsep.io.demuxing import Demuxer, list_video_streams, shift_packet
+from rtsep.io.encoders import VIDEO_FORMATS, StreamEncoder, WriteSamples, open_output_container, select_output_rate
+from rtsep.io.remuxing import apply_edit_list, repair_timestamps
 from rtsep.io.streams import AudioLayout
-from rtsep.io.tracks import get_start_timestamp
+from rtsep.io.tracks import get_start_timestamp, select_track
+from rtsep.io.video_streams import (
+    MOV_FORMATS,
+    can_mux,
+    copy_chapters,
+    copy_stream,
+    describe_stream,
+    find_lost_tags,
+    list_losses,
+    select_tags,
+)
 from rtsep.samples import Samples
-
-_FORMATS = {
-    ".mp4": ("mp4", "aac"),
-    ".mkv": ("matroska", "flac"),
-    ".mov": ("mov", "pcm_s{bits}le"),
-    ".webm": ("webm", "libopus"),
-}
 
 _logger = logging.getLogger(__name__)
 
 
-def _add_copied_streams(source: InputContainer, output: OutputContainer, suffix: str) -> dict[int, Stream]:
-    """Add the source's video and subtitles to `output`. Returns the new streams by their index in the source."""
-    copies: dict[int, Stream] = {}
-    for stream in (*source.streams.video, *source.streams.subtitles):
-        if Disposition.attached_pic in stream.disposition:
-            continue
-        codec_name = stream.codec_context.codec.canonical_name if stream.codec_context else "unknown"
-        if codec_name in output.supported_codecs:
-            copy = output.add_stream_from_template(stream, opaque=True)
-            copy.metadata.update(stream.metadata)
-            copy.disposition = stream.disposition
-            copies[stream.index] = copy
-        elif stream.type == "video":
-            raise RtsepError(
-                f"A {suffix} file cannot hold the input's {codec_name} video. "
-                "Give the output the input's own suffix, or .mkv."
-            )
-        else:
-            _logger.warning("A %s file cannot hold %s subtitles, so they are left out.", suffix, codec_name)
-    return copies
+def _check_video_codecs(source: InputContainer, source_path: Path, suffix: str) -> None:
+    for stream in list_video_streams(source):
+        if not can_mux(VIDEO_FORMATS[suffix][0], stream):
+            suffixes = " or ".join(other for other, (name, _) in VIDEO_FORMATS.items() if can_mux(name, stream))
+            remedy = f"Write {suffixes}." if suffixes else "Write .wav, and add it to the video in an editor."
+            raise RtsepError(f"Cannot copy the {describe_stream(stream)} of {source_path} into {suffix}. {remedy}")
 
 
-def _copy_packets(source: InputContainer, output: OutputContainer, copies: dict[int, Stream]) -> Iterator[float]:
-    """Copy one packet per iteration and yield its time in seconds. Time 0 is that of the first decoded sample."""
-    origin_seconds = get_start_timestamp(source) or 0.0
-    for packet in source.demux([source.streams[index] for index in copies]):
-        if not packet.size:
-            continue
-        origin_ticks = round(origin_seconds / packet.time_base)
-        packet.pts = None if packet.pts is None else packet.pts - origin_ticks
-        packet.dts = None if packet.dts is None else packet.dts - origin_ticks
+def _needs_quicktime_keys(source: InputContainer, container_format: str) -> bool:
+    """Whether the standard atoms would lose a tag. The muxer writes QuickTime keys instead of them and of cover art."""
+    has_cover_art = any(Disposition.attached_pic in stream.disposition for stream in source.streams)
+    if container_format not in MOV_FORMATS or (has_cover_art and container_format == "mp4"):
+        return False
+    file = BytesIO()
+    with av.open(file, "w", container_format) as output:
+        output.metadata.update(select_tags(source))
+        encoder = StreamEncoder(output, "aac", AudioLayout(8000, "int16"), 8000)
+        encoder.write(np.zeros(1024, np.float32))
+        encoder.flush()
+    with av.open(BytesIO(file.getvalue()), "r") as result:
+        return bool(find_lost_tags(source, result))
+
+
+def _mux_packets(packets: Iterator[av.Packet], output: OutputContainer, copies: dict[int, Stream]) -> Iterator[float]:
+    """Mux one packet per iteration and yield its time in seconds. `copies` holds the streams by source index."""
+    previous_dts: dict[int, int | None] = {}
+    for packet in packets:
+        index = packet.stream_index
+        repair_timestamps(packet, copies[index], previous_dts.get(index))
+        previous_dts[index] = packet.dts
         seconds = float((packet.dts or 0) * packet.time_base)
-        packet.stream = copies[packet.stream_index]
+        packet.stream = copies[index]
         output.mux(packet)
         yield seconds
 
 
 @contextmanager
-def open_video_writer(path: Path, suffix: str, layout: AudioLayout, source_path: Path | None) -> Iterator[WriteSamples]:
-    """Write to `path` the video of `source_path`, if any, without decoding it. The given samples are its only audio."""
-    container_format, codec_name = _FORMATS[suffix]
-    with (
-        open_output_container(path, suffix, container_format) as output,
-        open_file_container(source_path, fflags="+genpts") if source_path else nullcontext() as source,
-    ):
-        packet_times: Iterator[float] = iter(())
-        if source:
-            output.metadata.update(source.metadata)
-            output.set_chapters(source.chapters())
-            packet_times = _copy_packets(source, output, _add_copied_streams(source, output, suffix))
-        encoder = StreamEncoder(output, codec_name, layout, select_output_rate(suffix, layout.rate))
-        output.start_encoding()
-        copied_seconds = 0.0
+def open_video_writer(
+    path: Path, suffix: str, layout: AudioLayout, source_path: Path, track_number: int | None
+) -> Iterator[WriteSamples]:
+    """Write to `path` a copy of `source_path` whose only audio is the given samples, in place of track `track_number`.
 
-        def write(samples: Samples) -> None:
-            """Copies the video up to the same time, since the muxer holds in memory whichever stream is ahead."""
-            nonlocal copied_seconds
-            for offset in range(0, len(samples), layout.rate):
-                encoder.write(samples[offset : offset + layout.rate])
-                while copied_seconds < encoder.sample_count / layout.rate:
+    Logs a warning that names whatever else the copy lacks.
+    """
+    container_format, codec_name = VIDEO_FORMATS[suffix]
+    with open_file_container(source_path, fflags="+genpts") as source:
+        _check_video_codecs(source, source_path, suffix)
+        audio_stream = select_track(source_path, source, track_number, {})
+        origin_seconds = get_start_timestamp(source) or 0.0
+        options = {"strict": "unofficial"}  # admits Dolby Vision, spherical and stereoscopic parameters to MP4
+        if _needs_quicktime_keys(source, container_format):
+            options["movflags"] = "use_metadata_tags"
+        with open_output_container(path, suffix, container_format, **options) as output:
+            output.metadata.update(select_tags(source))
+            copy_chapters(source, output, origin_seconds)
+            copies: dict[int, Stream] = {}
+            for stream in source.streams:
+                if stream is audio_stream:
+                    encoder = StreamEncoder(output, codec_name, layout, select_output_rate(suffix, layout.rate))
+                    encoder.stream.metadata.update(select_tags(stream))
+                    encoder.stream.disposition = stream.disposition
+                elif copy := copy_stream(output, stream, source_path):
+                    copies[stream.index] = copy
+            output.start_encoding()
+            packets = (
+                shift_packet(packet, -origin_seconds)
+                for packet in Demuxer(source, audio_stream).read_packets()
+                if packet.stream_index in copies
+            )
+            packet_times = _mux_packets(
+                apply_edit_list(packets, source_path, container_format in MOV_FORMATS), output, copies
+            )
+            copied_seconds = float("-inf")
+
+            def copy_until(seconds: float) -> None:
+                nonlocal copied_seconds
+                while copied_seconds < seconds:
                     copied_seconds = next(packet_times, float("inf"))
 
-        yield write
-        encoder.flush()
-        for _ in packet_times:
-            pass
+            def write(samples: Samples) -> None:
+                """Copies the video up to the same time, since the muxer holds in memory whichever stream is ahead."""
+                for offset in range(0, len(samples), layout.rate):
+                    encoder.write(samples[offset : offset + layout.rate])
+                    copy_until(encoder.sample_count / layout.rate)
+
+            copy_until(0.1)  # refuses a trimmed start before the separation begins
+            yield write
+            encoder.flush()
+            copy_until(float("inf"))
+        with open_file_container(path) as result:
+            losses = list_losses(source, [audio_stream, *(source.streams[index] for index in copies)], result)
+    if losses:
+        _logger.warning("%s: the %s output lacks %s.", source_path, suffix, ", ".join(losses))

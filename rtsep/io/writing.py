@@ -8,13 +8,13 @@ from pathlib import Path
 
 from rtsep.atomic import replace_atomically
 from rtsep.errors import RtsepError
-from rtsep.io.encoders import ENCODED_SUFFIXES, LOSSLESS_FORMATS, WriteSamples, open_encoder
+from rtsep.io.encoders import ENCODED_SUFFIXES, LOSSLESS_FORMATS, VIDEO_FORMATS, WriteSamples, open_encoder
 from rtsep.io.streams import STANDARD_STREAM, AudioLayout, RawFormat
 from rtsep.io.wav_writer import WavWriter
 
 SUFFIXES = (".wav", *ENCODED_SUFFIXES)
 LOSSLESS_SUFFIXES = (".wav", *LOSSLESS_FORMATS)
-VIDEO_SUFFIXES = (".mp4", ".mkv", ".mov", ".webm")
+VIDEO_SUFFIXES = tuple(VIDEO_FORMATS)
 _MAX_CHANNEL_COUNTS = {".mp3": 2, ".ogg": 2, ".opus": 2}  # libsndfile would not reorder surround channels for Ogg
 _MAX_SURROUND_CHANNELS = 8
 

@@ -115,7 +115,7 @@ def _add_separate_arguments(parser: argparse.ArgumentParser) -> None:
     add("--keep-channels", action="store_true", help="filter every channel alike instead of writing mono")
     add("--room-tone", action="store_true", help="keep the room's noise floor steady under the voices")
     add("--rttm", type=parse_path, metavar="FILE", help="write the turns as RTTM; - is standard output")
-    add("--labels", type=parse_path, metavar="FILE", help="write the turns as Audacity labels")
+    add("--labels", type=parse_path, metavar="FILE", help="write the turns as .srt, .vtt or Audacity labels (.txt)")
     add("--plot", type=parse_path, metavar="FILE.png", help="draw the first minute's mixture and results")
     add(
         "--jobs",

@@ -177,7 +177,7 @@ def run(args: argparse.Namespace) -> int | None:
         keeps_channels=args.keep_channels,
         has_room_tone=args.room_tone,
         raw_format=RawFormat(args.rate, args.channels, args.raw) if args.raw else None,
-        track=args.track,
+        track_number=args.track,
     )
     for target in options.targets.values() or [None]:
         config = create_config(target, options.others.values(), **options.separator_options)

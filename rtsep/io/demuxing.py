@@ -33,6 +33,27 @@ def shift_packet(packet: av.Packet, offset_seconds: float) -> av.Packet:
     return packet
 
 
+def _correct_outliers(packets: Iterable[av.Packet], stream_index: int) -> Iterator[av.Packet]:
+    """Move a packet of one stream midway between its neighbours, if they are in order and it is far from both."""
+    previous_dts = None
+    current = None
+    for packet in packets:
+        if packet.stream_index != stream_index:
+            yield packet
+            continue
+        if current is not None:
+            if previous_dts is not None and current.dts is not None and packet.dts is not None:
+                error_seconds = float((current.dts - (previous_dts + packet.dts) // 2) * packet.time_base)
+                interval_seconds = float((packet.dts - previous_dts) * packet.time_base)
+                if 0 < interval_seconds < abs(error_seconds) - MAX_OVERLAP_SECONDS and not current.is_discard:
+                    shift_packet(current, -error_seconds)
+            previous_dts = current.dts
+            yield current
+        current = packet
+    if current is not None:
+        yield current
+
+
 def _join_restarts(packets: Iterable[av.Packet], reference_indices: set[int]) -> Iterator[av.Packet]:
     """Where every stream in `reference_indices` restarts, add the least offset with which none overlaps itself."""
     offset_seconds = 0.0
@@ -47,22 +68,21 @@ def _join_restarts(packets: Iterable[av.Packet], reference_indices: set[int]) ->
             pts = dts if packet.pts is None else packet.pts * packet.time_base
             step_seconds = dts - previous_dts.get(index, dts)
             previous_dts[index] = dts
-            if index in restart_times and step_seconds > 0 and pts - step_seconds < end_times[index] <= pts:
-                if step_seconds > MAX_OVERLAP_SECONDS:  # back on the previous clock: single timestamps were wrong
-                    del restart_times[index]
-                    pending = [(other, flag and other.stream_index != index) for other, flag in pending]
+            if index in restart_times and step_seconds > MAX_OVERLAP_SECONDS and pts >= end_times[index]:
+                del restart_times[index]  # back on the previous clock, so those timestamps were outliers
+                pending = [(other, is_shifted and other.stream_index != index) for other, is_shifted in pending]
             elif index in restart_times or not -MAX_OVERLAP_SECONDS <= step_seconds <= MAX_SILENCE_HOURS * 3600:
                 restart_times[index] = min(pts, restart_times.get(index, pts))
             if index not in restart_times:
                 end_times[index] = max(pts + (packet.duration or 0) * packet.time_base, end_times.get(index, pts))
         pending.append((packet, index in restart_times))
-        step = 0.0
+        step_offset = 0.0
         if reference_indices <= restart_times.keys():
-            step = float(max(end_times[index] - restart_times[index] for index in reference_indices))
+            step_offset = float(max(end_times[index] - restart_times[index] for index in reference_indices))
         elif restart_times and len(pending) < _MAX_PENDING_PACKETS:
             continue
-        yield from (shift_packet(packet, offset_seconds + step * has_restarted) for packet, has_restarted in pending)
-        offset_seconds += step
+        yield from (shift_packet(packet, offset_seconds + step_offset * is_shifted) for packet, is_shifted in pending)
+        offset_seconds += step_offset
         for index in restart_times:
             del end_times[index]
         restart_times.clear()
@@ -93,5 +113,7 @@ class Demuxer:
     def read_packets(self) -> Iterator[av.Packet]:
         """The packets of every stream. Without video, `Timeline` handles restarts, and needs no look-ahead here."""
         if video_streams := list_video_streams(self._container):
-            return _join_restarts(self._read_past_damage(), {video_streams[0].index, self._audio_stream.index})
+            video_index = video_streams[0].index
+            packets = _correct_outliers(self._read_past_damage(), video_index)
+            return _join_restarts(packets, {video_index, self._audio_stream.index})
         return self._read_past_damage()

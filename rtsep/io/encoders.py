@@ -17,7 +17,7 @@ import numpy as np
 
 from rtsep.errors import RtsepError
 from rtsep.io.streams import OGG_PAGE_HEADER_BYTES, OPUS_RATES, AudioLayout
-from rtsep.io.wav_writer import SAMPLE_BYTES, UNKNOWN_SIZE, quantise_to_24_bits
+from rtsep.io.wav_writer import SAMPLE_BYTES, UNKNOWN_SIZE, quantize_to_24_bits
 from rtsep.samples import Samples, from_float
 
 if TYPE_CHECKING:
@@ -56,7 +56,7 @@ _OGG_END_OF_STREAM_FLAG = 4
 _OGG_MAX_PAGE_BYTES = 65307
 
 
-def _is_complete(path: Path, suffix: str) -> bool:
+def _is_file_complete(path: Path, suffix: str) -> bool:
     """Whether an MP3 has the size that its header declares, or an Ogg ends with its whole end-of-stream page."""
     size = path.stat().st_size
     with path.open("rb") as file:
@@ -91,7 +91,9 @@ def _open_libsndfile_encoder(path: Path, suffix: str, rate: int, channel_count: 
             yield write
     except (soundfile.LibsndfileError, AssertionError) as error:  # soundfile asserts that a write was complete
         raise RtsepError(message) from error
-    if path.is_file() and sound_file.frames and not _is_complete(path, suffix):  # libsndfile ignores errors on close
+    if (
+        path.is_file() and sound_file.frames and not _is_file_complete(path, suffix)
+    ):  # libsndfile ignores errors on close
         raise RtsepError(message)
 
 
@@ -126,7 +128,7 @@ class StreamEncoder:
         elif self._sample_format == "s16":
             values = from_float(samples, np.dtype(np.int16))
         else:
-            values = quantise_to_24_bits(samples)
+            values = quantize_to_24_bits(samples)
         frame = av.AudioFrame.from_ndarray(values.ravel()[None], self._sample_format, self._channel_layout)
         frame.rate = self._layout.rate
         frame.time_base = Fraction(1, self._layout.rate)

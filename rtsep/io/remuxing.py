@@ -9,6 +9,9 @@ import av
 from av.stream import Stream
 
 from rtsep.errors import RtsepError
+from rtsep.io.streams import format_time
+
+_MAX_DELAY_SECONDS = 1  # by which a video frame may be moved to restore the order
 
 _logger = logging.getLogger(__name__)
 
@@ -40,12 +43,12 @@ def apply_edit_list(packets: Iterable[av.Packet], source_path: Path, has_edit_li
                     f"An edit list cuts {source_path} between keyframes, and a copy would show the trimmed frames. "
                     "Export the video again with re-encoding, or write an audio file."
                 )
-            exposed_count += not has_edit_list
+            exposed_count += 1
             yield trimmed
         yield packet
     if exposed_count:
         _logger.warning(
-            "%s: the output ends with %d frames that its edit list trims. Write .mp4 or .mov to hide them.",
+            "%s: the output ends with %d frame(s) that its edit list trims, since displayed frames depend on them.",
             source_path,
             exposed_count,
         )
@@ -65,5 +68,10 @@ def repair_timestamps(packet: av.Packet, output_stream: Stream, previous_dts: in
     if previous_dts is not None:
         is_strict = not output_stream.container.format.flags & av.format.Flags.ts_nonstrict.value
         dts = max(dts, previous_dts + is_strict)
+    if output_stream.type == "video" and (dts - pts) * packet.time_base > _MAX_DELAY_SECONDS:
+        raise RtsepError(
+            f"The video's timestamps step back at {format_time(float(dts * packet.time_base))} and the audio's do not, "
+            "so a copy would lose synchronization. Export the video again, or write an audio file."
+        )
     packet.dts = dts
     packet.pts = max(pts, dts)

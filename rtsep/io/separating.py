@@ -58,7 +58,7 @@ class _FileSeparation:
         writes_video = any(path.suffix.lower() in VIDEO_SUFFIXES for path in (task.output_path, task.rest_path) if path)
         if is_stream(path) and (options.finds_speakers or options.has_room_tone or writes_video):
             path = stack.enter_context(spool_stream(path))
-        self._recording = Recording(path, raw_format, options.track)
+        self._recording = Recording(path, raw_format, options.track_number)
         self._audio = stack.enter_context(self._recording.open(options.keeps_channels))
         self._writers: list[WriteSamples | None] = [
             self._open_writer(task.rest_path),
@@ -80,7 +80,9 @@ class _FileSeparation:
 
             layout = AudioLayout(audio.rate, audio.sample_type, audio.channels)
             return self._stack.enter_context(
-                open_video_writer(self._staged_paths[path], suffix, layout, self._recording.path, self._options.track)
+                open_video_writer(
+                    self._staged_paths[path], suffix, layout, self._recording.path, self._options.track_number
+                )
             )
         raw_format = self._options.raw_format
         return self._stack.enter_context(
@@ -89,7 +91,7 @@ class _FileSeparation:
             )
         )
 
-    def _track_progress(self, stage: str, blocks: Iterable[Samples]) -> Iterator[Samples]:
+    def _report_block_progress(self, stage: str, blocks: Iterable[Samples]) -> Iterator[Samples]:
         sample_count = 0
         for block in blocks:
             yield block
@@ -104,7 +106,7 @@ class _FileSeparation:
         return OfflineExtraction(
             self._options,
             self._audio.rate,
-            lambda: self._track_progress(
+            lambda: self._report_block_progress(
                 f"Finding speakers ({next(pass_numbers)} of 2)", self._recording.read_blocks()
             ),
         )
@@ -122,7 +124,9 @@ class _FileSeparation:
                     np.atleast_2d(block)[-channel_count:]
                     for block in self._recording.read_blocks(options.keeps_channels)
                 )
-                room_tone = measure_room_tone(self._track_progress("Measuring room tone", channels), self._audio.rate)
+                room_tone = measure_room_tone(
+                    self._report_block_progress("Measuring room tone", channels), self._audio.rate
+                )
             pairs = render_blocks(blocks, self._audio.rate, channel_count, room_tone)
         else:
             pairs = ((block, block[1:, None]) for block in blocks)
@@ -151,7 +155,7 @@ class _FileSeparation:
             for block in separated
             for offset in range(0, block.shape[1], FILE_BLOCK_SAMPLES)
         )
-        for inputs, results in self._render_results(self._track_progress("Separating", blocks)):
+        for inputs, results in self._render_results(self._report_block_progress("Separating", blocks)):
             if write_rest:
                 write_rest(_subtract_within_full_scale(inputs, results[1:] if track_paths else results[:1]).T)
             for write, result in zip(writers, results, strict=False):

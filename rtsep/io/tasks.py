@@ -29,7 +29,7 @@ class SeparationOptions:
     keeps_channels: bool = False
     has_room_tone: bool = False
     raw_format: RawFormat | None = None  # of pipes, standard output, and files with one of RAW_SUFFIXES
-    track: int | None = None
+    track_number: int | None = None  # of the input's audio stream, counted from 1
     draw_plot: DrawPlot | None = None  # required by a task with a plot_path
 
 

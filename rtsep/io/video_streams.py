@@ -17,14 +17,15 @@ _STALE_TAG = re.compile(
     r"major_brand|minor_version|compatible_brands|duration|itunsmpb|itunnorm|(replaygain|r128)_.*", re.IGNORECASE
 )
 _STALE_AUDIO_TAG = re.compile(r"(encoder.*|bps|number_of_.*|_statistics_.*|duration)(-\w+)?", re.IGNORECASE)
-_MUXER_TAGS = {"encoder", "software", "handler_name", "vendor_id"}  # their loss deserves no warning
+_MUXER_TAGS = {"encoder", "software", "handler_name", "vendor_id", "creation_time"}  # not reported if lost
 
 
 def select_tags(source: InputContainer | Stream) -> dict[str, str]:
     """The tags that remain true once the audio is replaced."""
     is_audio = isinstance(source, av.AudioStream)
+    renamed_keys = {"name": "title"} if isinstance(source, Stream) else {}  # the MOV demuxer's key, and the muxer's
     return {
-        key: value
+        renamed_keys.get(key, key): value
         for key, value in source.metadata.items()
         if not (_STALE_TAG.fullmatch(key) or (is_audio and _STALE_AUDIO_TAG.fullmatch(key)))
     }
@@ -42,9 +43,11 @@ def find_lost_tags(source: InputContainer | Stream, copy: InputContainer | Strea
 
 def _add_stream(output: OutputContainer, stream: Stream, keeps_codec_tag: bool) -> Stream:
     copy = output.add_stream_from_template(stream, opaque=True)
+    if keeps_codec_tag and stream.codec_context and copy.codec_context:
+        copy.codec_context.codec_tag = stream.codec_context.codec_tag
     if isinstance(stream, av.VideoStream) and isinstance(copy, av.VideoStream):
-        if keeps_codec_tag:
-            copy.codec_context.codec_tag = stream.codec_context.codec_tag
+        if frame_rate := stream.average_rate or stream.guessed_rate:  # the timecode track counts frames
+            copy.codec_context.framerate = frame_rate
         if stream.sample_aspect_ratio:  # the container's, which overrides the bitstream's
             copy.codec_context.sample_aspect_ratio = stream.sample_aspect_ratio
     copy.metadata.clear()

@@ -20,14 +20,14 @@ _INTEGER_TAG = 1
 _FLOAT_TAG = 3
 
 
-def quantise_to_24_bits(samples: Samples) -> np.ndarray:
+def quantize_to_24_bits(samples: Samples) -> np.ndarray:
     """int32 whose top 24 bits hold the samples. An overload clips."""
     return np.rint(samples.astype(float) * 2**23).clip(-(2**23), 2**23 - 1).astype("<i4") << 8
 
 
 def _encode_samples(samples: Samples, sample_type: str) -> bytes:
     if sample_type == "int24":
-        return quantise_to_24_bits(samples).view(np.uint8).reshape(-1, 4)[:, 1:].tobytes()
+        return quantize_to_24_bits(samples).view(np.uint8).reshape(-1, 4)[:, 1:].tobytes()
     return from_float(samples, np.dtype(sample_type)).tobytes()
 
 

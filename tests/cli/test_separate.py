@@ -50,7 +50,7 @@ def run_separate(cli):
         ("a.mp3", "MPEG_LAYER_III", 44100),
     ],
 )
-def test_each_format_gives_what_its_decoded_samples_give(run_separate, clip, name, subtype, rate):
+def test_each_format_matches_its_decoded_samples(run_separate, clip, name, subtype, rate):
     soundfile.write(name, resample_poly(clip, rate, 16000), rate, subtype)
     output, output_rate = run_separate(name)
     assert output_rate == rate
@@ -78,7 +78,7 @@ def test_a_tag_that_is_not_utf_8_does_not_matter(clip):
     ],
     ids=["stereo", "right only", "flipped", "centre of six", "offset", "16-bit scale"],
 )
-def test_layouts_and_scales_give_what_plain_mono_gives(run_separate, clip, transform):
+def test_layouts_and_scales_match_mono(run_separate, clip, transform):
     soundfile.write("a.wav", transform(clip), 16000, "FLOAT")
     assert compute_snr(run_separate("a.wav")[0], rtsep.separate(clip, 16000, "speakerA")) > 50
 
@@ -86,7 +86,7 @@ def test_layouts_and_scales_give_what_plain_mono_gives(run_separate, clip, trans
 @pytest.mark.parametrize(
     "name", ["MY TAKE.WAV", "no suffix", "wrong.mp3", "x.raw", "http:$(é) 音声;'.wav", os.fsdecode(b"\xff.wav")]
 )
-def test_any_name(run_separate, mixture_file, name):
+def test_file_name_does_not_change_the_output(run_separate, mixture_file, name):
     shutil.copy(mixture_file, name)
     assert_array_equal(run_separate(name)[0], run_separate(mixture_file)[0])
 
@@ -97,7 +97,7 @@ def test_any_name(run_separate, mixture_file, name):
     "output_arguments",
     ["a.m4a", "-ar 48000 -ac 2 a.webm", "-f lavfi -i color=s=32x32:d=3 -c:v mpeg4 a.mp4", "-q:a 4 -write_xing 0 a.mp3"],
 )
-def test_what_ffmpeg_makes_gives_what_ffmpeg_decodes(run_separate, shell, mixture_file, output_arguments):
+def test_encoded_input_matches_ffmpegs_decoded_samples(run_separate, shell, mixture_file, output_arguments):
     name = output_arguments.split()[-1]
     shell(
         f"ffmpeg -i {mixture_file} {output_arguments}; ffmpeg -i {name} -af 'pan=mono|c0=c0' -c:a pcm_f32le plain.wav"
@@ -117,7 +117,7 @@ def test_a_file_saved_from_a_pipe_is_read_to_its_end(run_separate, shell, mixtur
 
 @pytest.mark.parametrize("suffix", ["flac", "AIFF", "ogg", "opus", "mp3", "m4a"])
 @pytest.mark.parametrize("rate", [16000, 44100])
-def test_the_output_takes_its_format_from_its_name_and_lines_up(cli, clip, suffix, rate):
+def test_the_output_format_follows_the_suffix_and_is_aligned(cli, clip, suffix, rate):
     soundfile.write("a.wav", resample_poly(clip, rate, 16000), rate)
     cli("separate", "a.wav", *TARGET_ARGUMENTS, "-o", f"out.{suffix}", "--strength", 0)
     output, output_rate = read_recording(Path(f"out.{suffix}"))
@@ -237,7 +237,7 @@ def test_peak_memory_is_below_the_size_of_a_long_file(cli, mixture):
         "rtsep separate mixture.wav --target speakerA -o - >> piped.wav",
     ],
 )
-def test_pipes_give_what_files_give(run_separate, shell, mixture_file, pipeline):
+def test_pipe_output_matches_file_output(run_separate, shell, mixture_file, pipeline):
     shell(pipeline)
     assert_array_equal(soundfile.read("piped.wav")[0], run_separate(mixture_file)[0])
 
@@ -325,3 +325,45 @@ def test_a_file_created_during_the_run_is_kept(mixture_file):
         Path("out.wav").write_text("existing")
         assert b"created while" in process.communicate(Path(mixture_file).read_bytes())[1]
     assert (process.returncode, Path("out.wav").read_text()) == (1, "existing")
+
+
+@pytest.mark.parametrize(
+    ("name", "prefix"), [("t.SRT", "1\n00:00:0"), ("t.vtt", "WEBVTT\n"), ("t.rttm", "SPEAKER "), ("t.csv", "0.")]
+)
+def test_the_label_format_follows_the_suffix(cli, mixture_file, name, prefix):
+    stderr = cli("separate", mixture_file, *TARGET_ARGUMENTS, "--labels", name)[1]
+    assert Path(name).read_text().startswith(prefix)
+    assert ("gets Audacity labels" in stderr) == (name == "t.csv")
+
+
+def test_force_removes_stale_tracks_only_after_a_successful_split(cli, refused, target):
+    os.mkdir("tracks")
+    previous_names = ["alice.wav", "speaker-1.wav", "speaker-12.wav", "speaker-2 edited.wav"]
+    for name in previous_names:
+        Path("tracks", name).write_text("existing")
+    options = "--split", "tracks", "--speakers", 1, "--force", "--rest", "tracks/rest.wav"
+    soundfile.write("a.wav", np.zeros(16000), 16000)
+    refused("separate", "a.wav", *options)
+    assert sorted(os.listdir("tracks")) == previous_names
+    soundfile.write("a.wav", target[:96000], 16000)
+    stderr = cli("separate", "a.wav", *options)[1]
+    assert sorted(os.listdir("tracks")) == ["alice.wav", "rest.wav", "speaker-1.wav", "speaker-2 edited.wav"]
+    assert "before this run: alice.wav, speaker-2 edited.wav." in stderr
+
+
+def test_sigkill_leaves_no_copy_of_a_piped_recording():
+    os.mkdir("temporary")
+    command = [*SEPARATE_COMMAND, "-", "--room-tone", "-o", "out.wav"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, env=os.environ | {"TMPDIR": "temporary"}) as process:
+        process.stdin.write(bytes(1 << 22))  # returns once all but the pipe's buffer is spooled
+        process.stdin.flush()
+        process.kill()
+    assert not any(Path("temporary").iterdir())
+
+
+def test_a_spooled_pipe_is_read_again_and_named_in_errors(shell, target):
+    soundfile.write("a.ogg", target[:16000], 16000)
+    command = "rtsep separate - --target speakerA --room-tone -o out.wav"
+    assert b"the piped input is damaged" in shell(f"! echo not audio | {command}").stderr
+    shell(f"cat a.ogg a.ogg | {command}")
+    assert soundfile.info("out.wav").frames == 32000

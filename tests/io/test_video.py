@@ -1,6 +1,7 @@
 import json
 import os
 import random
+import re
 import struct
 import subprocess
 from pathlib import Path
@@ -55,7 +56,7 @@ def test_rotation_subtitles_and_channels_are_kept(cli, speech, ffmpeg):
     Path("in.mp4").write_bytes(data[:matrix_offset] + quarter_turn + data[matrix_offset + 20 :])
     cli("separate", "in.mp4", *COPY_OPTIONS, "--keep-channels", "-o", "out.mp4")
     with av.open("out.mp4") as container:
-        assert (container.metadata["title"], container.streams.audio[0].layout.nb_channels) == ("Talk", 2)
+        assert (container.metadata["title"], container.streams.audio[0].codec_context.layout.nb_channels) == ("Talk", 2)
         assert next(container.decode(video=0)).rotation == -90
     assert "00:00:01,000 --> 00:00:02,000\nHello" in ffmpeg("-i out.mp4 out.srt").read_text()
 
@@ -84,7 +85,7 @@ def summarize_report(path):
     ignored_tags = "encoder duration major_brand minor_version compatible_brands handler_name vendor_id".split()
     fields = (
         "codec_name codec_tag_string profile width height pix_fmt sample_aspect_ratio field_order color_range "
-        "color_space color_transfer color_primaries"
+        "color_space color_transfer color_primaries r_frame_rate"
     ).split()
     summary = {}
     times = {}
@@ -161,6 +162,8 @@ def test_ffprobe_reports_the_same_as_for_a_stream_copy(cli, speech, ffmpeg, seed
     cli("separate", path, *COPY_OPTIONS, "-o", f"out.{suffix}")
     expected, expected_times = summarize_report(reference)
     actual, actual_times = summarize_report(f"out.{suffix}")
+    if encoder == "ffv1":  # older muxers wrap it in a Video for Windows header, which has a codec tag
+        del expected["video", "codec_tag_string"]
     assert {key: actual.get(key) for key in expected} == expected
     assert actual_times == {name: pytest.approx(times, abs=0.002) for name, times in expected_times.items()}
 
@@ -184,7 +187,8 @@ def test_custom_tags_are_copied_and_omitted_streams_are_named(cli, speech, ffmpe
     Path("words.srt").write_text("1\n00:00:00,400 --> 00:00:00,800\nHello\n")
     ffmpeg(
         f"{VIDEO_INPUT} -i speech.wav -i words.srt -t 1 -map 0 -map 1 -map 1 -map 2 -metadata scene=12 "
-        "-metadata:s:a:1 language=spa -metadata:s:v lens=wide -attach words.srt -metadata:s:t mimetype=text/plain in.mkv"
+        "-metadata:s:a:1 language=spa -metadata:s:v lens=wide "
+        "-attach words.srt -metadata:s:t mimetype=text/plain in.mkv"
     )
     stderr = cli("separate", "in.mkv", *COPY_OPTIONS, "--track", 2, "-o", "out.mp4")[1]
     summary = summarize_report("out.mp4")[0]
@@ -222,7 +226,6 @@ def write_edit_list(path, segments):
     [
         ([(0.4, 2.6)], "mp4", None),
         ([(1.32, 1.2)], "mov", None),
-        ([(0, 1.48)], "mp4", None),
         ([(0, 1.52)], "mp4", None),
         ([(1, 1)], "mkv", None),
         ([(0, 1), (2, 1)], "mp4", None),
@@ -274,3 +277,36 @@ def test_duplicate_timestamps_lose_no_frame(cli, speech, ffmpeg, suffix):
     original, copy = decode_frames(path), decode_frames(f"out.{suffix}")
     assert [pixels for _, pixels in copy] == [pixels for _, pixels in original]
     assert [time for time, _ in copy] == pytest.approx([time for time, _ in original], abs=0.001)
+
+
+def test_trimmed_reference_frames_at_the_end_are_counted_in_a_warning(cli, speech, ffmpeg):
+    path = ffmpeg(f"{VIDEO_INPUT} -i speech.wav -t 3 -c:v {H264} -g 25 -x264-params b-adapt=0:scenecut=0 in.mp4")
+    write_edit_list(path, [(0, 1.48)])
+    stderr = cli("separate", path, *COPY_OPTIONS, "-o", "out.mp4")[1]
+    assert decode_frames("out.mp4")[:-1] == decode_frames(path)
+    assert "1 frame(s) that its edit list trims" in stderr
+
+
+def write_shifted_video(source, get_offset_seconds):
+    """Copy `source` to in.ts, adding get_offset_seconds(index) to the timestamps of each video packet."""
+    data = bytearray(source.read_bytes())
+    for index, match in enumerate(
+        re.finditer(rb"\0\0\x01\xe0..\x80\x80\x05", data, re.DOTALL)
+    ):  # PES headers with a PTS
+        field = int.from_bytes(data[match.end() :][:5]) + (round(get_offset_seconds(index) * 90000 / 2**15) << 17)
+        data[match.end() : match.end() + 5] = field.to_bytes(5)
+    Path("in.ts").write_bytes(data)
+
+
+@pytest.mark.parametrize("offset_seconds", [-10, 10])
+def test_one_wrong_timestamp_is_corrected_and_a_restart_of_the_video_alone_is_refused(
+    cli, refused, speech, ffmpeg, offset_seconds
+):
+    source = ffmpeg(f"{VIDEO_INPUT} -i speech.wav -t 2 -c:v {H264} -bf 0 -output_ts_offset 20 source.ts")
+    write_shifted_video(source, lambda index: offset_seconds * (index == 30))
+    assert Path("in.ts").read_bytes() != source.read_bytes()
+    cli("separate", "in.ts", *COPY_OPTIONS, "-o", "out.mp4")
+    cli("separate", source, *COPY_OPTIONS, "-o", "expected.mp4")
+    assert decode_frames("out.mp4") == decode_frames("expected.mp4")
+    write_shifted_video(source, lambda index: -10 * (index >= 30))
+    assert "timestamps step back" in refused("separate", "in.ts", *COPY_OPTIONS, "-o", "restart.mp4")

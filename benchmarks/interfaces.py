@@ -6,7 +6,6 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
-from unittest.mock import MagicMock
 
 import numpy as np
 import soundfile
@@ -130,8 +129,7 @@ def measure_modes(corpus: Corpus) -> None:
 
 
 def measure_adapters(corpus: Corpus) -> None:
-    """ms per 10 ms of audio at 48 kHz. Needs LiveKit and Pipecat, installed as in `.ci/run`"""
-    sys.modules["pipecat_resampler"] = MagicMock()  # it has no Python 3.15 build, and the filter does not use it
+    """ms per 10 ms of audio at 48 kHz. Needs the `livekit` and `pipecat` extras"""
     from livekit import rtc
 
     from rtsep.integrations.livekit import RtsepProcessor

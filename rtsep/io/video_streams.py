@@ -46,7 +46,8 @@ def _add_stream(output: OutputContainer, stream: Stream, keeps_codec_tag: bool) 
     if keeps_codec_tag and stream.codec_context and copy.codec_context:
         copy.codec_context.codec_tag = stream.codec_context.codec_tag
     if isinstance(stream, av.VideoStream) and isinstance(copy, av.VideoStream):
-        if frame_rate := stream.average_rate or stream.guessed_rate:  # the timecode track counts frames
+        # A timecode track needs the rate. Either estimate can be the time base, which is far too high.
+        if frame_rate := min(filter(None, (stream.average_rate, stream.guessed_rate)), key=float, default=None):
             copy.codec_context.framerate = frame_rate
         if stream.sample_aspect_ratio:  # the container's, which overrides the bitstream's
             copy.codec_context.sample_aspect_ratio = stream.sample_aspect_ratio

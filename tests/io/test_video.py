@@ -69,6 +69,12 @@ def test_a_codec_that_the_container_cannot_hold_is_refused(refused, speech, ffmp
     assert sorted(os.listdir()) == ["in.mp4", "speech.wav"]
 
 
+def test_a_dv_file_keeps_its_timecode(cli, speech, ffmpeg):
+    ffmpeg("-f lavfi -i color=s=720x576:r=25 -i speech.wav -t 0.2 -ac 2 -timecode 01:02:03:04 in.dv")
+    cli("separate", "in.dv", *COPY_OPTIONS, "-o", "out.mov")
+    assert summarize_report("out.mov")[0]["data", "tmcd"] == "01:02:03:04"
+
+
 def test_an_input_without_video_gives_audio_alone(cli, speech, read_with_warnings):
     cli("separate", "speech.wav", *COPY_OPTIONS, "-o", "out.mkv")
     assert (read_with_warnings("out.mkv")[0] == speech).all()

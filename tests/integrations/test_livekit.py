@@ -16,13 +16,13 @@ from tests.integrations.livekit_rig import SESSION_SAMPLE_RATE, create_frames, j
 
 
 async def detect_interruptions(processor, detector, call):
-    """Whether the agent has been interrupted after the background talker, and after the caller."""
-    first_turn, *later_parts = call
+    """Whether the agent has been interrupted after the background talker, and 2 s into the caller's second turn."""
+    first_turn, background, second_turn = call
     async with start_call(processor, detector) as local_call:
         await local_call.send_audio(first_turn)
         speech = local_call.start_agent_speech()
         results = []
-        for audio in later_parts:
+        for audio in (background, second_turn[:32000]):
             await local_call.send_audio(audio)
             results.append(speech.interrupted)
         return results

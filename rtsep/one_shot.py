@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from rtsep.config import VoiceLike, Voices, create_config
-from rtsep.errors import RtsepError
+from rtsep.config import VoiceLike, Voices, create_config, validate_flag
 from rtsep.multitrack.estimates import run_engine
 from rtsep.samples import Samples, downmix_to_mono, from_float, validate_sample_rate
+from rtsep.speaker.model_files import SpeakerModelLike
 from rtsep.voices.background import is_background_voice
 from rtsep.voices.voice import Voice
 
@@ -43,18 +43,18 @@ def separate(
     paper: bool = False,
     strength: float = 1.0,
     offline: bool = False,
+    speaker_model: SpeakerModelLike = None,
 ) -> NDArray[Any]:
     """The target in `audio` (samples,) or (samples, channels): mono, of the same length and type, and lined up with it.
 
-    target: None keeps the first talker.
+    target: None keeps the nearest talker.
     offline: learn the voices from the recording first, and use look-ahead. It is better, and several times slower.
     The other arguments are those of `Separator`.
     """
     audio = np.asarray(audio)
-    if offline not in (True, False):
-        raise RtsepError(f"offline must be True or False, not {offline!r}.")
+    offline = validate_flag(offline, "offline")
     sample_rate = validate_sample_rate(sample_rate)
-    config = create_config(target, others, method, top_n, paper, strength)
+    config = create_config(target, others, method, top_n, paper, strength, speaker_model)
     samples = downmix_to_mono(audio)
     if not offline:
         return from_float(run_engine(config, sample_rate, samples), audio.dtype)
@@ -63,7 +63,7 @@ def separate(
         sample_rate,
         None if target is None else config.target,
         [voice for voice in config.others if not is_background_voice(voice)],
-        {"method": method, "top_n": top_n, "paper": paper},
+        {"method": method, "top_n": top_n, "paper": paper, "speaker_model": speaker_model},
     )
     if config.strength < 1:
         output = config.strength * output + (1 - config.strength) * np.nan_to_num(samples, posinf=0, neginf=0)

@@ -7,8 +7,9 @@ import torch
 
 from rtsep.nn.checkpoint import open_checkpoint
 from rtsep.voices.background import load_background_voice
+from training.data.audio_files import is_held_out
 from training.data.augment import Augmenter
-from training.data.corpus import Corpus, is_held_out, read_speakers
+from training.data.corpus import Corpus, read_speakers
 from training.data.talkers import GROUP_SIZE, TalkerFactory
 from training.models.gmm import convert_voice
 from training.models.layers import load_checkpoint
@@ -28,6 +29,11 @@ def add_data_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("speakers", type=Path, help="a directory with one subdirectory of recordings per speaker")
     parser.add_argument("noises", type=Path, help="a directory of noise recordings")
     parser.add_argument("rooms", type=Path, help="a directory of impulse responses")
+
+
+def add_conversation_arguments(parser: argparse.ArgumentParser) -> None:
+    add_data_arguments(parser)
+    parser.add_argument("--held-out", action="store_true", help="use the held-out speakers instead of the others")
 
 
 def add_training_arguments(parser: argparse.ArgumentParser, learning_rate: float, start_path: Path | None) -> None:

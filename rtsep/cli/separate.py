@@ -10,6 +10,7 @@ from pathlib import Path
 from tqdm import tqdm
 
 from rtsep.cli.arguments.common import parse_path
+from rtsep.cli.download import download_if_missing
 from rtsep.cli.shared import (
     check_plot,
     describe_error,
@@ -165,6 +166,8 @@ def run(args: argparse.Namespace) -> int | None:
     voice_paths = locate_voice_files(args.target + args.other)
     separator_options = get_separator_options(args)
     finds_speakers = bool(args.split or args.speakers or (not args.target and (args.offline or not args.output)))
+    if finds_speakers:
+        download_if_missing(args.speaker_model)
     options = SeparationOptions(
         targets={name: load_voice(path) for name, path in voice_paths.items() if path in target_paths},
         others={name: load_voice(path) for name, path in voice_paths.items() if path not in target_paths},

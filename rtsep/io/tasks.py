@@ -20,7 +20,7 @@ class SeparationOptions:
 
     targets: dict[str, Voice]  # with none, the first talker is kept
     others: dict[str, Voice]
-    separator_options: dict[str, Any]  # method, top_n and paper
+    separator_options: dict[str, Any]  # method, top_n, paper and speaker_model
     strength: float = 1.0  # applied once, to the results: stages that each leave a share would add up
     is_offline: bool = False
     finds_speakers: bool = False

@@ -18,7 +18,7 @@ from rtsep.voices.voice import Voice
 
 REVERSED_WEIGHT = 0.6  # in the mean: the networks are trained on speech that runs forwards
 
-type SeparatorOptions = dict[str, Any]  # method, top_n and paper
+type SeparatorOptions = dict[str, Any]  # method, top_n, paper and speaker_model
 
 
 def run_engine(config: Config, sample_rate: int, samples: Samples) -> Samples:

@@ -85,9 +85,17 @@ def append_past_spectrum(refiner: Refiner, spectrum: Complexes) -> None:
 
 @kernel
 def refine_frame(
-    refiner: Refiner, front_end: FrontEnd, estimates: Estimates, embedding: Floats, target_spectrum: Complexes
+    refiner: Refiner,
+    front_end: FrontEnd,
+    estimates: Estimates,
+    embedding: Floats,
+    log_odds: float,
+    target_spectrum: Complexes,
 ) -> None:
-    """Write target_spectrum (BIN_COUNT,) and `activity` for the front end's latest frame, and adapt to it."""
+    """Write target_spectrum (BIN_COUNT,) and `activity` for the front end's latest frame, and adapt to it.
+
+    log_odds: the tracker's, that the frame is the target's.
+    """
     network = refiner.network
     log_level = math.log(front_end.level)
     refiner.level_change = log_level - math.log(refiner.previous_level) if refiner.previous_level else 0.0
@@ -99,4 +107,5 @@ def refine_frame(
     run_network(network, embedding)
     _apply_filter(refiner, front_end.spectrum, target_spectrum)
     store(refiner.activity, 0, sigmoid(load(network.activity_logits, 0)) * (1.0 if front_end.power > 0 else 0.0))
-    adapt_to_frame(refiner.adaptation, network, front_end.log_power, log_level, embedding, refiner.activity)
+    if front_end.power > 0:
+        adapt_to_frame(refiner.adaptation, network, front_end.log_power, log_level, embedding, log_odds)

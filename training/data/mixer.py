@@ -34,8 +34,6 @@ class StreamShares(NamedTuple):
 
 
 REFINER_SHARES = StreamShares(0.42, 0.06, 0.08, 0.07, 0.13, 0.05)
-GATE_SHARES = StreamShares(0.25, 0.05, 0.12, 0.25, 0.0, 0.0)
-LONG_GATE_SHARES = StreamShares(0.08, 0.02, 0.05, 0.08, 0.0, 0.0)
 
 
 class Labels(NamedTuple):

@@ -85,7 +85,7 @@ class Engine(Struct):
             self.speaker_encoder = SpeakerEncoder()
             embeddings = np.stack([pool_embeddings([config.target]), pool_embeddings(config.others)])
             is_enrolled = not self.is_enrolling, not is_background_voice(config.others[0])
-            self.refiner = Refiner(talkers, is_enrolled, embeddings)
+            self.refiner = Refiner(talkers, is_enrolled)
             self.refined_spectrum = zeros(REFINER_BIN_COUNT, dtype=np.complex128)
             self.frame_tracker = FrameTracker()
             tracker = Tracker(None if self.is_enrolling else config.target, config.others, config.speaker_model)

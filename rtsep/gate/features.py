@@ -32,6 +32,7 @@ _LEVELS = 34
 _WINDOW = 36
 _SETTINGS = 42
 IS_UNENROLLED = _SETTINGS
+IS_BAND_MISMATCHED = _SETTINGS + 5  # the enrolment is wideband and the stream is not, or the reverse
 
 
 class GateFeatures(Struct):
@@ -137,4 +138,4 @@ def update_gate_features(
     is_narrowband = front_end.bandwidth != WIDEBAND
     values[_SETTINGS + 3] = refiner.network.conditions[4]  # another talker is named
     values[_SETTINGS + 4] = is_narrowband
-    values[_SETTINGS + 5] = is_narrowband != features.is_enrolment_narrowband and not values[IS_UNENROLLED]
+    values[IS_BAND_MISMATCHED] = is_narrowband != features.is_enrolment_narrowband and not values[IS_UNENROLLED]

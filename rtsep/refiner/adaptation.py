@@ -72,7 +72,7 @@ def _is_solo(adaptation: Adaptation, own_logit: float, other_logit: float, log_o
 
 @kernel
 def adapt_to_frame(
-    adaptation: Adaptation, network: Network, log_power: Floats, log_level: float, embedding: Floats, log_odds: float
+    adaptation: Adaptation, network: Network, log_power: Floats, embedding: Floats, log_odds: float
 ) -> None:
     """Add the frame to the voice that is alone in it. Several others stay as enrolled.
 
@@ -81,11 +81,11 @@ def adapt_to_frame(
     logits = network.activity_logits
     adaptation.target_frames += logits[0] > _ACTIVE_LOGIT and log_odds > adaptation.min_log_odds
     if _is_solo(adaptation, logits[0], logits[1], log_odds):
-        accumulate_frame(adaptation.adapters[0], log_power, log_level, embedding)
+        accumulate_frame(adaptation.adapters[0], log_power, embedding)
     is_interferer_alone = _is_solo(adaptation, logits[1], logits[0], -log_odds)
     if is_interferer_alone and adaptation.target_frames >= MIN_TARGET_FRAMES and adaptation.talker_count == 2:
         compute_responsibilities(adaptation.adapters[1])
-        accumulate_frame(adaptation.adapters[1], log_power, log_level, embedding)
+        accumulate_frame(adaptation.adapters[1], log_power, embedding)
     if adaptation.frames_until_step == 0:
         take_adaptation_step(adaptation, network)
         adaptation.frames_until_step = FRAMES_PER_STEP

@@ -1,11 +1,12 @@
 """`rtsep live` on private audio servers, measured on what the servers record."""
 
+import argparse
 import os
 import signal
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -16,8 +17,10 @@ from benchmarks.corpus import Corpus, enroll_voice, load_speech, print_header, p
 from rtsep.io.reading import read_recording
 from tests.live import rig
 from tests.live.analysis import find_clicks, make_tone, measure_level_db
+from tests.live.realtime_kit import USER_ID, USER_LAUNCHER, run_realtime_kit
 
 SAMPLE_RATE = 48000
+SERVER_NAMES = "PulseAudio", "PipeWire"
 SOAK_SECONDS = 600
 STALL_SECONDS = 0.012
 IDLE_SECONDS = 20
@@ -246,4 +249,58 @@ def measure_soak(_: Corpus) -> None:
         print_row(title, len(break_times), near_stall_count, summaries[i]["dropouts"], early_mib[i], final_mib[i])
 
 
-PARTS = measure_delays, measure_service, measure_echo, measure_soak
+def _run_under_load(server: rig.Server, seconds: int, process_count: int) -> tuple[object, ...]:
+    server.add_duplex_device()
+    live = server.start_live("--strength", 0)
+    time.sleep(5)  # the playout has then reached its steady delay
+    idle_ms = np.median([server.measure_delay_ms() for _ in range(3)])
+    initial_dropouts = server.get_status()["dropouts"]
+    busy_processes = [server.spawn("sh", "-c", "while :; do :; done") for _ in range(process_count)]
+    tone = np.outer(np.tile(make_tone(1, SAMPLE_RATE), seconds), np.float32([1, 0]))
+    with server.record("duplex.monitor", 2) as recording:
+        server.play(tone, "duplex").wait()
+    status = server.get_status()
+    loaded_ms = np.median([server.measure_delay_ms() for _ in range(3)])
+    for process in busy_processes:
+        process.kill()
+    input_breaks, output_breaks = (len(find_clicks(channel, SAMPLE_RATE)) for channel in recording[0].T)
+    live.interrupt()
+    return status["priority"], input_breaks, output_breaks, status["dropouts"] - initial_dropouts, idle_ms, loaded_ms
+
+
+def measure_load(
+    _: Corpus | None, seconds: int = SOAK_SECONDS, process_count: int = 4, servers: Sequence[str] = SERVER_NAMES
+) -> None:
+    """a tone through the whole engine beside busy processes; an unprivileged user, with RealtimeKit"""
+    titles = (
+        "Breaks in the input",
+        "Breaks in the output",
+        "Dropouts reported",
+        "Delay before, ms",
+        "Delay under load, ms",
+    )
+    print_header("", "Priority", *titles)
+    for name in servers:
+        with run_realtime_kit() as system_bus, tempfile.TemporaryDirectory(dir="/tmp") as directory:
+            os.chown(directory, USER_ID, -1)
+            with (
+                rig.run_pulseaudio(SAMPLE_RATE, USER_LAUNCHER, system_bus)
+                if name == "PulseAudio"
+                else rig.run_pipewire(Path(directory), USER_LAUNCHER, system_bus)
+            ) as server:
+                print_row(name, *_run_under_load(server, seconds, process_count))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.live", description=f"live.load: {measure_load.__doc__}")
+    parser.add_argument("--duration", type=int, default=SOAK_SECONDS, metavar="SECONDS", help="on each server")
+    parser.add_argument("--processes", type=int, default=4, metavar="N", help="the number of busy processes")
+    parser.add_argument("--server", action="append", choices=SERVER_NAMES, help="may be repeated (both)")
+    args = parser.parse_args()
+    measure_load(None, args.duration, args.processes, args.server or SERVER_NAMES)
+
+
+PARTS = measure_delays, measure_service, measure_echo, measure_soak, measure_load
+
+if __name__ == "__main__":
+    main()

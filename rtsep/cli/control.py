@@ -4,6 +4,7 @@ import argparse
 import json
 
 from rtsep.cli.shared import escape_control_characters
+from rtsep.errors import RtsepError
 from rtsep.live.control import Message, send_request
 from rtsep.voices.store import locate_voice
 
@@ -11,9 +12,12 @@ from rtsep.voices.store import locate_voice
 def _format_status(status: Message) -> str:
     mode = "bypassed" if status["bypass"] else f"strength {status['strength']:.0%}"
     target = status["target"] or "the nearest talker"
+    priority = f", {status['priority']} priority" if status["priority"] else ""
+    warning = f". WARNING: removing loud speech that does not match {target}" if status["suppression_warning"] else ""
     return (
         f"{'Muted' if status['muted'] else 'Not muted'}, {status['state']}, target {target}, {mode}, "
-        f"presence {status['presence']:.0%}, latency {status['latency_ms']:.0f} ms, dropouts {status['dropouts']}"
+        f"in {status['input_db']:.0f} dB, out {status['output_db']:.0f} dB, presence {status['presence']:.0%}, "
+        f"latency {status['latency_ms']:.0f} ms, dropouts {status['dropouts']}{priority}{warning}"
     )
 
 
@@ -21,9 +25,11 @@ def run(args: argparse.Namespace) -> None:
     value = args.value
     if args.action == "target":
         value = str(locate_voice(value).absolute())
-    elif args.action == "bypass":
+    elif args.action == "bypass" and value != "toggle":
         value = value == "on"
     status = send_request({"action": args.action, "value": value})
+    if "priority" not in status and not args.json and args.action != "stop":
+        raise RtsepError("The running rtsep is an older version. It applied the request; restart it.")
     if args.json:
         print(json.dumps(status))
     elif args.action != "stop":

@@ -45,6 +45,8 @@ class Controller:
                     self._set_muted(not session.job.controls.is_muted)
                 case {"action": "bypass", "value": bool(is_bypassed)}:
                     session.update_controls(is_bypassed=is_bypassed)
+                case {"action": "bypass", "value": "toggle"}:
+                    session.update_controls(is_bypassed=not session.job.controls.is_bypassed)
                 case {"action": "strength", "value": int(strength) | float(strength)} if 0 <= strength <= 1:
                     session.update_controls(strength=float(strength))
                 case {"action": "target", "value": str(path)}:
@@ -62,7 +64,7 @@ class Controller:
         elif key == "m":
             self.handle_request({"action": "toggle-mute"})
         elif key == "b":
-            self.handle_request({"action": "bypass", "value": not controls.is_bypassed})
+            self.handle_request({"action": "bypass", "value": "toggle"})
         elif key in _STRENGTH_STEPS:
             strength = min(max(round(controls.strength + _STRENGTH_STEPS[key], 2), 0.0), 1.0)
             self.handle_request({"action": "strength", "value": strength})

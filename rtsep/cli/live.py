@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import time
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -10,9 +11,10 @@ from rtsep.cli.controller import Controller
 from rtsep.cli.live_job import create_job
 from rtsep.cli.shared import describe_error, print_status
 from rtsep.cli.status import State, Status
+from rtsep.cli.suppression_alert import SuppressionAlert
 from rtsep.cli.terminal import Screen
 from rtsep.live.control_server import serve_requests
-from rtsep.live.messages import Notice, Phase, Report, Started
+from rtsep.live.messages import LearningResult, Notice, Phase, Report, Started
 from rtsep.live.session import Disconnected, Event, Session
 from rtsep.live.signals import FAULT_SIGNALS, block_signals, stop_on_signals
 
@@ -31,6 +33,7 @@ class _EventHandler:
         self._session = session
         self._status = status
         self._screen = screen
+        self._alert = SuppressionAlert(session, screen.print_notice)
         self._output_path = output_path
         self._has_reported_recorder_error = False
         self._next_line_seconds = STATUS_LINE_INTERVAL_SECONDS
@@ -80,8 +83,7 @@ class _EventHandler:
                 self._has_reported_recorder_error = True
                 cause = describe_error(self.recorder.error)
                 self._screen.print_notice(f"The recording has stopped; the sound goes on. {cause}")
-        if warning := self._status.update(report, job):
-            self._screen.print_notice(warning)
+        self._status.update(report)
         if not (self._screen.is_interactive or job.on_demand) and self._status.seconds >= self._next_line_seconds:
             self._next_line_seconds += STATUS_LINE_INTERVAL_SECONDS
             self._screen.print_notice(self._status.format_line(job))
@@ -98,10 +100,14 @@ class _EventHandler:
                 self._status.set_state(State.IDLE)
             case Notice(text):
                 self._screen.print_notice(text)
+            case LearningResult(text):
+                self._alert.show_learning_result(text)
+        self._alert.update(self._status.has_suppression_warning, time.monotonic())
         if self._screen.is_interactive and self._status.state != State.STARTING:
             self._screen.draw(self._status.format_display(self._session.job))
 
     def close(self) -> None:
+        self._alert.close()
         if self.recorder:
             self.recorder.close()
 

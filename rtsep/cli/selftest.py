@@ -20,7 +20,7 @@ DEADLINE_MS = 1000 * HOP_SAMPLES / SAMPLE_RATE
 MAX_LATENCY_MS = 25.0
 MAX_TRIAL_SECONDS = 5.0
 MIN_TRIAL_HOPS = 100
-LOOPBACK_TIMEOUT_SECONDS = 15
+CHILD_TIMEOUT_SECONDS = 30
 
 
 def _run_trial(args: argparse.Namespace, audio: Samples, **overrides: Any) -> tuple[Samples, dict[str, float]]:
@@ -48,6 +48,8 @@ def _suggest_faster_options(args: argparse.Namespace, audio: Samples) -> str:
 
 def run(args: argparse.Namespace) -> int:
     prepare_kernels()
+    from rtsep.live.priority import probe_priority  # compiles at import
+
     mixture = load_demo_audio()[1]
     hop_ms = _run_trial(args, mixture)[1]
     excerpt = mixture[: 2 * SAMPLE_RATE]
@@ -59,6 +61,10 @@ def run(args: argparse.Namespace) -> int:
         "Each hop:   median {median:.2f} ms, p99 {p99:.2f} ms, worst {worst:.2f} ms".format(**hop_ms)
         + f" (the deadline is {DEADLINE_MS:g})",
     ]
+    result["priority"], reason = call_in_child(probe_priority, timeout_seconds=CHILD_TIMEOUT_SECONDS)
+    if result["priority"]:
+        advice = f", so a busy computer causes dropouts. {reason} Install rtkit, or raise RLIMIT_RTPRIO."
+        lines.append(f"Priority:   {result['priority']}{advice if reason else ''}")
     problems = []
     if latency_ms > MAX_LATENCY_MS:
         problems.append(f"The latency is over {MAX_LATENCY_MS:g} ms.")
@@ -66,7 +72,7 @@ def run(args: argparse.Namespace) -> int:
         problems.append(f"Hops miss the deadline. {_suggest_faster_options(args, mixture)}")
     if args.loopback:
         seconds = call_in_child(
-            measure_round_trip, args.input_device, args.output_device, timeout_seconds=LOOPBACK_TIMEOUT_SECONDS
+            measure_round_trip, args.input_device, args.output_device, timeout_seconds=CHILD_TIMEOUT_SECONDS
         )
         result["round_trip_ms"] = seconds and round(1000 * seconds, 2)
         if seconds is None:

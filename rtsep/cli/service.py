@@ -69,9 +69,9 @@ def _uninstall_service() -> None:
 
 
 def _print_service_status() -> int:
-    output = run_systemctl("show", "--property=ActiveState,SubState,UnitFileState", UNIT_NAME)
+    output = run_systemctl("show", "--property=ActiveState,SubState,UnitFileState,NRestarts", UNIT_NAME)
     state = dict(line.split("=", 1) for line in output.splitlines())
-    summary = "{ActiveState} ({SubState}), {UnitFileState}".format_map(state)
+    summary = "{ActiveState} ({SubState}), {UnitFileState}, restarts {NRestarts}".format_map(state)
     print(escape_control_characters(f"{get_unit_path()}: {summary}"))
     print(f"Its log: journalctl --user --unit {UNIT_NAME}")
     return 0 if state["ActiveState"] == "active" else 1

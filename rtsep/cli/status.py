@@ -4,13 +4,9 @@ from enum import StrEnum, auto
 from typing import Any
 
 from rtsep.cli.shared import escape_control_characters
-from rtsep.cli.terminal import format_meter
-from rtsep.live.messages import Job, Report
+from rtsep.cli.terminal import amplitude_to_db, format_meter
+from rtsep.live.messages import Job, Priority, Report
 
-# Speech over -46 dB is suppressed if it comes out at under a fifth of its amplitude.
-LOUD_SPEECH_RMS = 0.005
-SUPPRESSED_GAIN = 0.2
-SUPPRESSION_WARNING_SECONDS = 8.0
 METER_DECAY = 0.8  # per report
 PRESENCE_DECAY = 0.9
 
@@ -29,22 +25,24 @@ class Status:
         self.seconds = 0.0
         self.dropouts = 0
         self.reconnections = 0
+        self.has_suppression_warning = False
         self._latency_ms = 0.0
         self._cpu_load = 0.0
         self._busy_seconds = 0.0
         self._input_rms = 0.0
         self._output_rms = 0.0
         self._presence = 0.0
-        self._suppressed_seconds = 0.0
+        self._priority: Priority | None = None
 
     def set_state(self, state: State) -> None:
         self.state = state
+        self.has_suppression_warning = False
+        self._priority = None
         self._input_rms = 0.0
         self._output_rms = 0.0
         self._presence = 0.0
 
-    def update(self, report: Report, job: Job) -> str | None:
-        """Returns a warning once loud speech has been suppressed for SUPPRESSION_WARNING_SECONDS."""
+    def update(self, report: Report) -> None:
         self.seconds += report.seconds
         self.dropouts += report.dropouts
         self._latency_ms = report.latency_ms
@@ -53,19 +51,8 @@ class Status:
         self._input_rms = max(report.input_rms, METER_DECAY * self._input_rms)
         self._output_rms = max(report.output_rms, METER_DECAY * self._output_rms)
         self._presence = max(report.target_presence, PRESENCE_DECAY * self._presence)
-        previous_seconds = self._suppressed_seconds
-        if report.is_speech and report.input_rms > LOUD_SPEECH_RMS and not job.controls.is_muted:
-            change = report.seconds * (1 if report.output_rms < SUPPRESSED_GAIN * report.input_rms else -3)
-            self._suppressed_seconds = min(max(previous_seconds + change, 0), 10 * SUPPRESSION_WARNING_SECONDS)
-        if previous_seconds < SUPPRESSION_WARNING_SECONDS <= self._suppressed_seconds:
-            self._suppressed_seconds = 2 * SUPPRESSION_WARNING_SECONDS  # hysteresis
-            if not job.target:
-                return "Loud speech has been muted for a while. If that is you, restart rtsep and speak first."
-            return (
-                f"Loud speech has been muted for a while. If that is {job.target.stem}, enrol afresh with this "
-                f"microphone: rtsep enroll NAME --record 30 --add"
-            )
-        return None
+        self._priority = report.priority
+        self.has_suppression_warning = report.has_suppression_warning
 
     def _format_figures(self) -> str:
         minutes, seconds = divmod(int(self.seconds), 60)
@@ -81,6 +68,8 @@ class Status:
             return "idle until a program records"
         if self.state != State.RUNNING:
             return "waiting for the audio device"
+        if self.has_suppression_warning:
+            return "REMOVING SPEECH"
         return f"{escape_control_characters(job.target_name)} is {'speaking' if self._presence > 0.5 else 'quiet'}"
 
     def format_display(self, job: Job) -> list[str]:
@@ -105,8 +94,12 @@ class Status:
             "bypass": job.controls.is_bypassed,
             "strength": job.controls.strength,
             "presence": round(self._presence, 3),
+            "input_db": round(amplitude_to_db(self._input_rms), 1),
+            "output_db": round(amplitude_to_db(self._output_rms), 1),
+            "suppression_warning": self.has_suppression_warning,
             "latency_ms": round(self._latency_ms, 2),
             "dropouts": self.dropouts,
+            "priority": self._priority,
         }
 
     def summarise(self) -> dict[str, Any]:

@@ -13,4 +13,5 @@ def compile_on_first_run(notify: Callable[[str], object]) -> None:
     announce_compiling(notify)
     if not is_cached(process_until_waiting):
         importlib.import_module("rtsep.live.callbacks")
+        importlib.import_module("rtsep.live.priority")
         warm_up()

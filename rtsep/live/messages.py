@@ -2,7 +2,7 @@
 
 import os
 from dataclasses import dataclass, field
-from enum import Enum, auto
+from enum import Enum, StrEnum, auto
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -69,6 +69,7 @@ def format_stream_properties(is_echo_reference: bool) -> str:
 
 class Command(Enum):
     SUSPEND = auto()  # close the devices, and keep the engine
+    LEARN_SUPPRESSED_SPEECH = auto()
     STOP = auto()
 
 
@@ -95,6 +96,13 @@ class Started(NamedTuple):
     output_name: str | None
 
 
+class Priority(StrEnum):
+    """The scheduling of the audio threads."""
+
+    REALTIME = "real-time"
+    NORMAL = "normal"
+
+
 class Report(NamedTuple):
     """Covers the interval since the previous report."""
 
@@ -109,10 +117,18 @@ class Report(NamedTuple):
     latency_ms: float
     cpu_load: float
     dropouts: int
+    priority: Priority | None = None  # None except on Linux
+    has_suppression_warning: bool = False
 
 
 class Notice(NamedTuple):
     """A line for the user."""
+
+    text: str
+
+
+class LearningResult(NamedTuple):
+    """The reply to Command.LEARN_SUPPRESSED_SPEECH."""
 
     text: str
 

@@ -26,7 +26,9 @@ from rtsep.live.file_source import FileSource, feed_block
 from rtsep.live.howl import HISTORY_SECONDS, HowlGuard
 from rtsep.live.messages import Controls, Job, Report, Route, format_stream_properties
 from rtsep.live.playout import Playout
+from rtsep.live.priority import AudioThreads
 from rtsep.live.process import override_environment
+from rtsep.live.suppression import SuppressionDetector
 from rtsep.samples import compute_channel_weights
 
 MARGIN_SECONDS = 0.006  # over one output block, which is lost at once when two clocks slip past each other
@@ -39,8 +41,10 @@ class Pipeline:
     def __init__(self, job: Job, engine: Engine, source: Any, sink: Device | None) -> None:
         """source: a Device, or with `job.input_file`, the open recording."""
         self.has_ended = False
+        self.suppression = SuppressionDetector()
         self._job = job
         self._source = source
+        self._source_name: str | None = None  # on the audio server
         self._sink = sink
         self._sample_rate = engine.front_end.sample_rate
         self._canceller = EchoCanceller(self._sample_rate) if job.echo_cancel else None
@@ -53,6 +57,7 @@ class Pipeline:
         self._previous_stage: Stage | None = None  # kept alive, since a callback may still be using it
         self._playback = self._create_playback()
         self._streams = ExitStack()
+        self._audio_threads = AudioThreads()
         self._input_stream: Any = None
         self._start_position = 0
         self._max_samples = round(job.duration_seconds * self._sample_rate) if job.duration_seconds else math.inf
@@ -83,6 +88,16 @@ class Pipeline:
         self._reported_position = capture.output_position
         self._reported_block_count = 0
         self._reported_dropouts = 0
+        if route.source != self._source_name:
+            self._source_name = route.source
+            self.suppression = SuppressionDetector()
+        with self._audio_threads.track_new_threads():
+            self._start_streams(route)
+        if self._can_howl:  # the import takes most of a second, which neither the sound nor the reports should wait for
+            self._howl_import.start()
+
+    def _start_streams(self, route: Route) -> None:
+        capture = self._capture
         streams = []
         if self._canceller:
             self._canceller.reset_streams()
@@ -100,13 +115,12 @@ class Pipeline:
                 self._input_stream = self._open_stream(self._source, input_callback, capture)
         for stream in (*streams, self._input_stream):
             stream.start()
-        if self._can_howl:  # the import takes most of a second, which neither the sound nor the reports should wait for
-            self._howl_import.start()
 
     def suspend(self) -> None:
         """Close the devices. `start` opens them again."""
         self._streams.close()
         self._input_stream = None
+        self.suppression.clear_warning()
         self._flush()
 
     def _flush(self) -> None:
@@ -122,6 +136,7 @@ class Pipeline:
         time.sleep(4 * BLOCK_SECONDS)
 
     def set_controls(self, controls: Controls) -> None:
+        self._controls = controls
         self._capture.is_muted = controls.is_muted
         for stage in (self._capture.stage, self._capture.next_stage):
             stage.engine.synthesis.strength = 0.0 if controls.is_bypassed else controls.strength
@@ -135,6 +150,7 @@ class Pipeline:
         period_samples = self._sample_rate // math.gcd(self._sample_rate, 100)  # so both engines' frames coincide
         engine.synthesis.strength = self._capture.stage.engine.synthesis.strength
         self._capture.next_stage = Stage(engine, (self._capture.input_position // period_samples + 1) * period_samples)
+        self.suppression = SuppressionDetector()
         if not self._input_stream:
             self._flush()
 
@@ -195,7 +211,7 @@ class Pipeline:
         capture.goal_weights[:] = compute_channel_weights(capture.channel_products[[[0, 1], [1, 2]]])
         engine = capture.stage.engine
         recent_powers = engine.front_end.tracker.recent_powers
-        return Report(
+        report = Report(
             seconds=(end - start) / self._sample_rate,
             is_streaming=end > start and (has_played or not self._sink),
             samples=output_samples if self._job.sends_samples else None,
@@ -207,4 +223,7 @@ class Pipeline:
             latency_ms=self._measure_latency_ms(),
             cpu_load=self._input_stream.cpu_load,
             dropouts=self._count_new_dropouts(has_overrun),
+            priority=self._audio_threads.get_priority(),
         )
+        self.suppression.update(report, input_samples, self._controls, time.monotonic())
+        return report._replace(has_suppression_warning=self.suppression.has_warning)

@@ -17,6 +17,7 @@ from rtsep.live.messages import (
     REPORT_INTERVAL_SECONDS,
     Command,
     Job,
+    LearningResult,
     Notice,
     Phase,
     Report,
@@ -51,7 +52,8 @@ class Disconnected(NamedTuple):
     reason: str
 
 
-type Event = Started | Report | Notice | Disconnected | Literal[Phase.SUSPENDED] | None  # None: nothing new
+# None: nothing new
+type Event = Started | Report | Notice | LearningResult | Disconnected | Literal[Phase.SUSPENDED] | None
 
 
 class Session:
@@ -91,6 +93,11 @@ class Session:
             self._update_job(controls=self.job.controls._replace(**changes))
             if self._worker:
                 self._worker.send(self.job.controls)
+
+    def learn_suppressed_speech(self) -> None:
+        """Add the speech of the current suppression warning to the target's file. A LearningResult follows."""
+        if worker := self._worker:
+            worker.send(Command.LEARN_SUPPRESSED_SPEECH)
 
     def set_target(self, path: Path) -> None:
         """Raises RtsepError, and keeps the current target, if the voice cannot be loaded. Call from one thread."""
@@ -154,7 +161,7 @@ class Session:
                 elif not self._is_stopping:
                     self._timeout_seconds = STREAM_TIMEOUT_SECONDS if self.job.uses_devices else math.inf
                 return message
-            case Notice():
+            case Notice() | LearningResult():
                 return message
         return None
 

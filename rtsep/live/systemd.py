@@ -17,11 +17,13 @@ _UNIT_TEMPLATE = """\
 [Unit]
 Description=rtsep virtual microphone
 After=pipewire-pulse.service wireplumber.service pulseaudio.service
+# By default, five starts in 10 s stop a service until the next login.
+StartLimitIntervalSec=0
 
 [Service]
 {environment}ExecStart={command}
 Restart=on-failure
-RestartSec=1
+RestartSec=2
 # Only the main process gets SIGTERM, so that it can remove the microphone.
 KillMode=mixed
 

@@ -18,8 +18,9 @@ def create_virtual_mic(server: ServerState) -> None:
         return
     remove_virtual_mic()
     sink = (f"sink_name={SINK_NAME}", f"sink_properties=device.description={SINK_NAME}", *_MONO)
-    # With rewinds, a null sink stalls for seconds.
-    run_pactl("load-module", "module-null-sink", *sink, "format=float32le", "rate=48000", "norewinds=1")
+    # With rewinds, PulseAudio's null sink stalls for seconds. PipeWire has none, and rejects unknown arguments.
+    rewinds = () if "(on PipeWire" in run_pactl("info") else ("norewinds=1",)
+    run_pactl("load-module", "module-null-sink", *sink, "format=float32le", "rate=48000", *rewinds)
     source = (f"source_name={SOURCE_NAME}", f"source_properties=device.description={SOURCE_NAME}", *_MONO)
     run_pactl("load-module", "module-remap-source", *source, f"master={MONITOR_NAME}")
 

@@ -20,6 +20,7 @@ from rtsep.live.messages import (
     Command,
     Controls,
     Job,
+    LearningResult,
     Notice,
     Phase,
     Route,
@@ -29,6 +30,7 @@ from rtsep.live.messages import (
     format_stream_properties,
 )
 from rtsep.live.process import override_environment
+from rtsep.live.voice_watcher import VoiceWatcher
 
 if TYPE_CHECKING:
     from rtsep.engine import Engine
@@ -86,12 +88,15 @@ class _Worker:
             str(job.input_file or source.name),
             sink.name if sink else None,
         )
+        self._target = job.target
+        self._voice_watcher = VoiceWatcher([job.target, *job.others])
         engine = Engine(create_config(job.target, job.others, **job.engine_options), sample_rate)
         self._engines = [(job.target, engine)]  # with their voices; two during a crossfade
-        self._pending_engine: tuple[Path, Engine] | None = None  # waits for the crossfade in progress
+        self._pending_engine: tuple[Path | None, Engine] | None = None  # waits for the crossfade in progress
         self._pipeline = Pipeline(job, engine, source, sink)
         self._learner = ThreadPoolExecutor(1)  # a voice's lock may be held, and the reports must not wait for it
         self._learning_results: list[Future[str]] = []
+        self._enrolment_result: Future[str] | None = None  # of suppressed speech
         self._is_running = False
         self._is_stopping = False
 
@@ -104,6 +109,10 @@ class _Worker:
                 if self._pipeline.check_for_howl():
                     self._connection.send(HOWL_NOTICE)
                 self._connection.send(self._pipeline.create_report())
+                self._reload_changed_voices()
+                if self._enrolment_result and self._enrolment_result.done():
+                    self._connection.send(LearningResult(self._enrolment_result.result()))
+                    self._enrolment_result = None
             elif not self._is_stopping:
                 self._handle_command(self._connection.recv())
         if self._pipeline.has_ended and self._job.has_playback:
@@ -116,6 +125,7 @@ class _Worker:
                 self._connection.send(Notice(result.result()))
 
     def _start(self, route: Route) -> None:
+        self._reload_changed_voices()
         self._connection.send(Phase.OPENING)
         self._pipeline.start(route)
         self._is_running = True
@@ -134,7 +144,9 @@ class _Worker:
             case Controls():
                 self._pipeline.set_controls(command)
             case SetTarget(path):
-                self._set_target(path)
+                self._connection.send(TargetResult(path, self._load_target(path)))
+            case Command.LEARN_SUPPRESSED_SPEECH:
+                self._learn_suppressed_speech()
             case Route():
                 self._start(command)
             case Command.SUSPEND:
@@ -144,18 +156,36 @@ class _Worker:
             case Command.STOP:
                 self._is_stopping = True
 
-    def _set_target(self, path: Path) -> None:
+    def _load_target(self, path: Path | None) -> str | None:
+        """Crossfade to a new engine. Returns the error message instead if a voice cannot be loaded."""
         from rtsep.config import create_config
         from rtsep.engine import Engine
 
+        voice_watcher = VoiceWatcher([path, *self._job.others])
         try:
             config = create_config(path, self._job.others, **self._job.engine_options)
         except (RtsepError, OSError) as error:
-            self._connection.send(TargetResult(path, str(error)))
-            return
-        self._connection.send(TargetResult(path, None))
+            return str(error)
+        self._target = path
+        self._voice_watcher = voice_watcher
         self._pending_engine = (path, Engine(config, self._started.sample_rate))
         self._apply_pending_engine()
+        return None
+
+    def _reload_changed_voices(self) -> None:
+        """With no target, a new engine would lose the talker that this one has enrolled."""
+        if self._target and (paths := self._voice_watcher.find_changed_paths()):
+            names = ", ".join(path.stem for path in paths)
+            error = self._load_target(self._target)
+            self._connection.send(Notice(f"Cannot reload {names}: {error}" if error else f"Reloaded {names}."))
+
+    def _learn_suppressed_speech(self) -> None:
+        """The saved voice is then reloaded like any other that has changed."""
+        from rtsep.live.learning import save_suppressed_speech
+
+        if self._target and len(samples := self._pipeline.suppression.copy_speech()):
+            sample_rate = self._started.sample_rate
+            self._enrolment_result = self._learner.submit(save_suppressed_speech, self._target, samples, sample_rate)
 
     def _apply_pending_engine(self) -> None:
         if self._pipeline.is_crossfading:

@@ -15,10 +15,12 @@ def require_programs(*programs):
 
 @pytest.fixture(autouse=True)
 def runtime_directory(monkeypatch):
-    """Keeps each test from the user's own control socket. A socket's path is limited to about 100 bytes."""
+    """Keeps each test from the user's own control socket and buses. A socket's path is limited to about 100 bytes."""
     with tempfile.TemporaryDirectory(dir="/tmp") as directory:
         monkeypatch.setenv("XDG_RUNTIME_DIR", directory)
         monkeypatch.setenv("XDG_CONFIG_HOME", directory)
+        for bus in ("SESSION", "SYSTEM"):
+            monkeypatch.setenv(f"DBUS_{bus}_BUS_ADDRESS", f"unix:path={directory}/no-bus")
         yield Path(directory)
 
 

@@ -71,18 +71,22 @@ class Command:
 
 
 class Server(ExitStack):
-    def __init__(self, env, sample_rate):
+    """`launcher` precedes each command, to run it as another user."""
+
+    def __init__(self, env, sample_rate, launcher=()):
         super().__init__()
+        self.launcher = launcher
         self.env = env
         self.sample_rate = sample_rate
 
     def spawn(self, *command, **options):
-        process = self.enter_context(subprocess.Popen([*map(str, command)], env=self.env, **options))
+        process = self.enter_context(subprocess.Popen([*self.launcher, *map(str, command)], env=self.env, **options))
         self.callback(process.kill)
         return process
 
     def run_pactl(self, *arguments):
-        return subprocess.run(["pactl", *arguments], env=self.env, capture_output=True, text=True, timeout=5).stdout
+        command = [*self.launcher, "pactl", *arguments]
+        return subprocess.run(command, env=self.env, capture_output=True, text=True, timeout=5).stdout
 
     def list_sources(self):
         return [line.split("\t")[1] for line in self.run_pactl("list", "short", "sources").splitlines()]
@@ -105,7 +109,7 @@ class Server(ExitStack):
         wait_until(try_setting)
 
     def start_command(self, *arguments, program=RTSEP):
-        command = Command([*program, *arguments], self.env)
+        command = Command([*self.launcher, *program, *arguments], self.env)
         self.callback(command.close)
         return command
 
@@ -116,7 +120,8 @@ class Server(ExitStack):
 
     def run_control(self, *arguments):
         """Returns the standard output of `rtsep control`, which must succeed."""
-        result = subprocess.run([*RTSEP, "control", *map(str, arguments)], env=self.env, capture_output=True, text=True)
+        command = [*self.launcher, *RTSEP, "control", *map(str, arguments)]
+        result = subprocess.run(command, env=self.env, capture_output=True, text=True)
         assert result.returncode == 0, result.stderr
         return result.stdout
 
@@ -172,7 +177,7 @@ class Server(ExitStack):
         """Returns the arguments that give its channel layout."""
         layout = f"channels={channels}", f"channel_map={'mono' if channels == 1 else 'front-left,front-right'}"
         if f"{name}.monitor" not in self.list_sources():
-            specification = "format=float32le", f"rate={self.sample_rate}", "norewinds=1", *layout
+            specification = "format=float32le", f"rate={self.sample_rate}", *self.null_sink_options, *layout
             self.run_pactl("load-module", "module-null-sink", f"sink_name={name}", *specification)
         return layout
 
@@ -223,8 +228,10 @@ class Server(ExitStack):
 
 
 class PulseAudio(Server):
-    def __init__(self, env, sample_rate):
-        super().__init__(env, sample_rate)
+    null_sink_options = ("norewinds=1",)
+
+    def __init__(self, env, sample_rate, launcher):
+        super().__init__(env, sample_rate, launcher)
         self.pid = int(env["AUDIO_RIG_PID"])
 
     def kill_daemon(self):
@@ -235,13 +242,14 @@ class PulseAudio(Server):
         directory = Path(self.env["PULSE_CLIENTCONFIG"]).parent
         (directory / "socket").unlink(missing_ok=True)
         variables = f"HOME={directory}", f"XDG_CONFIG_HOME={directory}"
-        bus = f"DBUS_SESSION_BUS_ADDRESS=unix:path={directory}/no-bus"
         options = "-n", f"--file={directory}/server.pa", "--daemonize=no", "--use-pid-file=no", "--exit-idle-time=-1"
-        self.pid = self.spawn("env", *variables, bus, "pulseaudio", *options, stderr=subprocess.DEVNULL).pid
+        self.pid = self.spawn("env", *variables, "pulseaudio", *options, stderr=subprocess.DEVNULL).pid
         wait_until(lambda: "rig_mic" in self.list_sources())
 
 
 class PipeWire(Server):
+    null_sink_options = ()
+
     def kill_daemon(self):
         for daemon in self._daemons:
             daemon.kill()
@@ -262,26 +270,27 @@ class PipeWire(Server):
 
 
 @contextmanager
-def run_pulseaudio(sample_rate=48000):
+def run_pulseaudio(sample_rate=48000, launcher=(), system_bus=""):
     print_environment = "import json, os; print(json.dumps(dict(os.environ)), flush=True); input()"
-    command = [RIG_SCRIPT, sys.executable, "-c", print_environment]
-    env = os.environ | {"AUDIO_RIG_RATE": str(sample_rate)}
+    command = [*launcher, RIG_SCRIPT, sys.executable, "-c", print_environment]
+    env = os.environ | {"AUDIO_RIG_RATE": str(sample_rate), "AUDIO_RIG_SYSTEM_BUS": system_bus}
     with subprocess.Popen(command, env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as rig:
         try:
-            with PulseAudio(json.loads(rig.stdout.readline()), sample_rate) as server:
+            with PulseAudio(json.loads(rig.stdout.readline()), sample_rate, launcher) as server:
                 yield server
         finally:
             rig.stdin.write(b"\n")
 
 
 @contextmanager
-def run_pipewire(directory):
+def run_pipewire(directory, launcher=(), system_bus=""):
     (directory / "alsa.conf").write_text("pcm.pulse { type pulse }\npcm.default { type pulse }\n")
     env = os.environ | dict.fromkeys(("HOME", "XDG_RUNTIME_DIR", "XDG_CONFIG_HOME", "XDG_STATE_HOME"), str(directory))
     env["ALSA_CONFIG_PATH"] = f"{directory}/alsa.conf"
     env["PULSE_SERVER"] = f"unix:{directory}/pulse/native"
     env["DBUS_SESSION_BUS_ADDRESS"] = f"unix:path={directory}/bus"
-    with PipeWire(env, 48000) as server:
+    env["DBUS_SYSTEM_BUS_ADDRESS"] = system_bus or f"unix:path={directory}/no-bus"
+    with PipeWire(env, 48000, launcher) as server:
         server.spawn("dbus-daemon", "--session", f"--address=unix:path={directory}/bus", stderr=subprocess.DEVNULL)
         wait_until((directory / "bus").exists)
         server.start_daemon()

@@ -1,5 +1,6 @@
 """`rtsep service`, and the command that its unit runs. `systemctl` is a stub: no test may reach a real manager."""
 
+import configparser
 import os
 import shlex
 import shutil
@@ -17,7 +18,10 @@ from tests.live.conftest import require_programs
 _SYSTEMCTL_STUB = """#!/bin/sh
 echo "$*" >> "$0.log"
 if [ -e "$0.fail" ]; then echo "Failed to connect to bus: No medium found" >&2; exit 1; fi
-if [ "$2" = show ]; then printf 'ActiveState=active\\nSubState=running\\nUnitFileState=enabled\\n'; fi
+case $2 in
+    restart) printf 'ActiveState=active\\nSubState=running\\nUnitFileState=enabled\\nNRestarts=0\\n' > "$0.state";;
+    show) cat "$0.state";;
+esac
 """
 
 
@@ -65,6 +69,24 @@ def test_install_status_and_uninstall(cli, unit_path, systemctl_log):
     calls = [line.split()[:2] for line in systemctl_log.read_text().splitlines()]
     actions = "daemon-reload", "enable", "restart", "show", "disable", "daemon-reload"
     assert calls == [["--user", action] for action in actions]
+
+
+@pytest.mark.parametrize(
+    ("active_state", "sub_state"), [("activating", "auto-restart"), ("failed", "failed"), ("inactive", "dead")]
+)
+def test_status_fails_unless_the_service_is_running(cli, systemctl_log, active_state, sub_state):
+    cli("service", "install", "--target", "speakerA")
+    state = f"ActiveState={active_state}\nSubState={sub_state}\nUnitFileState=enabled\nNRestarts=7\n"
+    systemctl_log.with_suffix(".state").write_text(state)
+    assert f"{active_state} ({sub_state}), enabled, restarts 7" in cli("service", "status", expect=1)[0]
+
+
+def test_the_unit_restarts_after_any_number_of_crashes(cli, unit_path):
+    cli("service", "install", "--target", "speakerA")
+    unit = configparser.ConfigParser(interpolation=None, strict=False)
+    unit.read(unit_path)
+    assert unit["Service"]["Restart"] == "on-failure"
+    assert unit["Unit"]["StartLimitIntervalSec"] == "0"  # systemd.unit(5): disables the start rate limit
 
 
 def test_systemd_accepts_the_unit_and_reads_a_name_as_text(cli, unit_path):
@@ -163,6 +185,20 @@ def test_it_recovers_from_a_server_restart_while_idle(desktop, start_service):
     service.wait_for_message("Reconnected", 30)
     wait_until_idle(desktop, service)
     assert passes_tone_on_demand(desktop)
+
+
+def test_a_microphone_added_before_the_subscription_connects_is_found(pulse, start_service, systemctl_log):
+    """On a busy machine, `pactl subscribe` can connect later than the queries that were started after it."""
+    wrapper = systemctl_log.with_name("pactl")
+    script = f'#!/bin/sh\nif [ "$1" = subscribe ]; then sleep 2; fi\nexec {shutil.which("pactl")} "$@"\n'
+    wrapper.write_text(script)
+    wrapper.chmod(0o755)
+    pulse.env["PATH"] = os.environ["PATH"]
+    pulse.unplug_microphone()
+    service = start_service(pulse)
+    service.wait_for_message("No microphone")
+    pulse.add_microphone()
+    rig.wait_until(lambda: pulse.get_status()["state"] != "disconnected" or "Compiling" in service.messages[-1])
 
 
 def test_a_mute_survives_a_crash_but_not_a_stop(pulse, start_service):

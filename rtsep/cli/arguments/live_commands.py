@@ -1,4 +1,4 @@
-"""The arguments of `live`, `service`, `control`, `selftest`, `voices` and `devices`."""
+"""The arguments of `live`, `service`, `control`, `tray`, `selftest`, `voices` and `devices`."""
 
 import argparse
 from pathlib import Path
@@ -19,6 +19,7 @@ def add_commands(commands: Subparsers) -> None:
     _add_live_arguments(add_command(commands, "live", "keep a voice from the microphone, as it speaks", "live"))
     _add_service_actions(add_command(commands, "service", "provide the virtual microphone at every login", "service"))
     _add_control_actions(add_command(commands, "control", "mute or adjust the running rtsep", "control"))
+    add_command(commands, "tray", "show and control the running rtsep from the system tray", "tray")
     _add_selftest_arguments(
         add_command(commands, "selftest", "measure latency, and whether this machine keeps up", "selftest")
     )
@@ -66,7 +67,7 @@ def _add_control_actions(parser: argparse.ArgumentParser) -> None:
     add_command(actions, "mute", "send silence")
     add_command(actions, "unmute", "send the voice again")
     add_command(actions, "toggle-mute", "mute or unmute")
-    add_command(actions, "bypass", "let everyone be heard").add_argument("value", choices=("on", "off"))
+    add_command(actions, "bypass", "let everyone be heard").add_argument("value", choices=("on", "off", "toggle"))
     add_command(actions, "strength", "set how much of the others is removed").add_argument(
         "value", type=make_range_type(float, 0, 1), metavar="S", help="0 is the input, 1 is full"
     )

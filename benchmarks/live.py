@@ -6,17 +6,17 @@ import signal
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import psutil
-from scipy.signal import fftconvolve, resample_poly
 
-from benchmarks.corpus import Corpus, enroll_voice, load_speech, print_header, print_row
-from rtsep.io.reading import read_recording
+from benchmarks.corpus import Corpus, print_header, print_row
+from benchmarks.echo import measure_cancellers, measure_echo
 from tests.live import rig
-from tests.live.analysis import find_clicks, make_tone, measure_level_db
+from tests.live.analysis import find_clicks, make_tone
 from tests.live.realtime_kit import USER_ID, USER_LAUNCHER, run_realtime_kit
 
 SAMPLE_RATE = 48000
@@ -24,9 +24,6 @@ SERVER_NAMES = "PulseAudio", "PipeWire"
 SOAK_SECONDS = 600
 STALL_SECONDS = 0.012
 IDLE_SECONDS = 20
-FAR_END_SECONDS = 20  # alone, before the double talk
-DOUBLE_TALK_SECONDS = 8
-ECHO_TRIAL_COUNT = 4
 
 _BUSY_PROGRAM = """
 import gc, sys, threading, time
@@ -48,13 +45,6 @@ import time, sounddevice
 with sounddevice.Stream(48000, 480, channels=1, latency="low", callback=lambda a, b, *_: b.__setitem__(..., a)):
     time.sleep(60)
 """
-
-
-def _generate_servers() -> Iterator[tuple[str, rig.Server]]:
-    with rig.run_pulseaudio(SAMPLE_RATE) as server:
-        yield "PulseAudio", server
-    with tempfile.TemporaryDirectory(dir="/tmp") as directory, rig.run_pipewire(Path(directory)) as server:
-        yield "PipeWire", server
 
 
 def _list_processes(live: rig.Command) -> list[psutil.Process]:
@@ -149,7 +139,7 @@ def measure_service(_: Corpus) -> None:
     """--on-demand and `rtsep control`; times are the median (and the worst) in ms"""
     print_header("", "CPU while idle", "Sound is back", "`control` answers", "CPU with no microphone")
     requests = [("mute",), ("unmute",), ("strength", "0"), ("target", "speakerB"), ("status", "--json")] * 4
-    for name, server in _generate_servers():
+    for name, server in rig.generate_servers():
         live = server.start_live("--virtual-mic", "--on-demand", "--strength", 0)
         time.sleep(1)
         idle_cpu = _measure_idle_cpu(live)
@@ -163,41 +153,6 @@ def measure_service(_: Corpus) -> None:
         time.sleep(1)
         times = (f"{np.median(values):.0f} ({max(values):.0f})" for values in (resume_ms, control_ms))
         print_row(name, f"{idle_cpu:.2%}", *times, f"{_measure_idle_cpu(live):.2%}")
-
-
-def _load_speech(path: Path, seconds: int) -> np.ndarray:
-    return np.resize(resample_poly(load_speech(path), 3, 1), seconds * SAMPLE_RATE)
-
-
-def measure_echo(corpus: Corpus) -> None:
-    """a far end of the user's sex, through a room at the user's level; dB removed, and the user's level in dB"""
-    print_header("", "User", "Room", "Removed in the first 5 s", "Removed from 10 to 20 s", "User in double talk")
-    rooms = sorted((corpus.directory / "rooms/dev").iterdir())
-    pairs = [pair for pair in corpus.list_pairs() if pair[0].name[0] == pair[1].name[0]]
-    for name, server in _generate_servers():
-        server.add_echo_device()
-        for index in range(ECHO_TRIAL_COUNT):
-            user, far_talker = pairs[index * len(pairs) // ECHO_TRIAL_COUNT]
-            room = rooms[index * len(rooms) // ECHO_TRIAL_COUNT]
-            far_end = _load_speech(far_talker / "enrol.flac", FAR_END_SECONDS + DOUBLE_TALK_SECONDS)
-            near_end = _load_speech(user / "test-2.flac", DOUBLE_TALK_SECONDS)
-            response = resample_poly(read_recording(room)[0], 3, 1)
-            response = response[max(abs(response).argmax() - 48, 0) :]  # 1 ms to the direct sound
-            echo = fftconvolve(far_end, response)[: len(far_end)]
-            echo *= near_end.std() / echo.std()
-            noise = np.random.default_rng(0).normal(0, 1e-4, len(echo))
-            microphone = echo + noise + np.pad(near_end, (FAR_END_SECONDS * SAMPLE_RATE, 0))
-            enroll_voice(user / "enrol.flac").save(voice_path := corpus.scratch_directory / "user.voice")
-            live = server.start_live("--virtual-mic", "--echo-cancel", target=voice_path)
-            time.sleep(0.5)
-            output = server.play_with_far_end(microphone, far_end)
-            live.interrupt()
-            spans = (slice(5 * SAMPLE_RATE), slice(10 * SAMPLE_RATE, (FAR_END_SECONDS - 1) * SAMPLE_RATE))
-            removed_db = [measure_level_db(echo[span]) - measure_level_db(output[span]) for span in spans]
-            double_talk = output[FAR_END_SECONDS * SAMPLE_RATE :][: len(near_end)]
-            print_row(
-                name, user.name, room.stem, *removed_db, measure_level_db(double_talk) - measure_level_db(near_end)
-            )
 
 
 def _find_stalls(seconds: float) -> list[float]:
@@ -249,37 +204,52 @@ def measure_soak(_: Corpus) -> None:
         print_row(title, len(break_times), near_stall_count, summaries[i]["dropouts"], early_mib[i], final_mib[i])
 
 
+def _find_machine_stalls(cpu: int, seconds: float) -> list[float]:
+    """No process can delay this one, so a stall is the kernel's, the firmware's or a hypervisor's. Needs root."""
+    os.sched_setaffinity(0, {cpu})
+    os.sched_setscheduler(0, os.SCHED_FIFO, os.sched_param(50))
+    return _find_stalls(seconds)
+
+
 def _run_under_load(server: rig.Server, seconds: int, process_count: int) -> tuple[object, ...]:
     server.add_duplex_device()
     live = server.start_live("--strength", 0)
-    time.sleep(5)  # the playout has then reached its steady delay
+    time.sleep(12)  # the playout has then reached its steady delay
     idle_ms = np.median([server.measure_delay_ms() for _ in range(3)])
     initial_dropouts = server.get_status()["dropouts"]
     busy_processes = [server.spawn("sh", "-c", "while :; do :; done") for _ in range(process_count)]
     tone = np.outer(np.tile(make_tone(1, SAMPLE_RATE), seconds), np.float32([1, 0]))
-    with server.record("duplex.monitor", 2) as recording:
-        server.play(tone, "duplex").wait()
+    cpus = os.sched_getaffinity(0)
+    with ProcessPoolExecutor(len(cpus)) as pool:
+        probes = [pool.submit(_find_machine_stalls, cpu, seconds + 2) for cpu in cpus]
+        time.sleep(1)
+        with server.record("duplex.monitor", 2) as recording:
+            start_time = time.monotonic()
+            server.play(tone, "duplex").wait()
+    stall_times = np.sort(np.concatenate([probe.result() for probe in probes]))
     status = server.get_status()
     loaded_ms = np.median([server.measure_delay_ms() for _ in range(3)])
     for process in busy_processes:
         process.kill()
-    input_breaks, output_breaks = (len(find_clicks(channel, SAMPLE_RATE)) for channel in recording[0].T)
     live.interrupt()
-    return status["priority"], input_breaks, output_breaks, status["dropouts"] - initial_dropouts, idle_ms, loaded_ms
+    break_times = start_time + find_clicks(recording[0][:, 1], SAMPLE_RATE)
+    return (
+        status["priority"],
+        len(break_times),
+        sum(not (abs(stall_times - break_time) < 0.5).any() for break_time in break_times),
+        int((np.diff(stall_times, prepend=0) > STALL_SECONDS).sum()),
+        status["dropouts"] - initial_dropouts,
+        idle_ms,
+        loaded_ms,
+    )
 
 
 def measure_load(
     _: Corpus | None, seconds: int = SOAK_SECONDS, process_count: int = 4, servers: Sequence[str] = SERVER_NAMES
 ) -> None:
     """a tone through the whole engine beside busy processes; an unprivileged user, with RealtimeKit"""
-    titles = (
-        "Breaks in the input",
-        "Breaks in the output",
-        "Dropouts reported",
-        "Delay before, ms",
-        "Delay under load, ms",
-    )
-    print_header("", "Priority", *titles)
+    titles = "Breaks in the recording", "Not within 0.5 s of a stall", "Stalls of the machine", "Dropouts reported"
+    print_header("", "Priority", *titles, "Delay before, ms", "Delay under load, ms")
     for name in servers:
         with run_realtime_kit() as system_bus, tempfile.TemporaryDirectory(dir="/tmp") as directory:
             os.chown(directory, USER_ID, -1)
@@ -300,7 +270,7 @@ def main() -> None:
     measure_load(None, args.duration, args.processes, args.server or SERVER_NAMES)
 
 
-PARTS = measure_delays, measure_service, measure_echo, measure_soak, measure_load
+PARTS = measure_delays, measure_service, measure_echo, measure_cancellers, measure_soak, measure_load
 
 if __name__ == "__main__":
     main()

@@ -2,12 +2,16 @@
 
 Linux sends SIGXCPU when a real-time thread has run for the soft limit without blocking. The handler is machine code,
 because a Python handler needs the GIL and a normal-priority thread, and that real-time thread may starve both.
+It runs in the overrunning thread, or in a watchdog of higher priority if that one blocks signals, as libpulse's do.
+Every other thread must block SIGXCPU.
 """
 
 import ctypes
 import os
 import resource
 import signal
+import threading
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -49,6 +53,19 @@ def _demote_threads(_: int) -> None:
 
 
 _handler = c_function(_demote_threads, types.void, types.intc)
+
+
+def _wait_for_signals() -> None:
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGXCPU})
+    threading.Event().wait()
+
+
+@cache
+def start_watchdog() -> int:
+    """Returns the id of a thread that only runs the handler."""
+    thread = threading.Thread(target=_wait_for_signals, daemon=True)
+    thread.start()
+    return thread.native_id or 0
 
 
 def limit_realtime_cpu(thread_ids: list[int], max_microseconds: int) -> None:

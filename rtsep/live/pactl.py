@@ -14,6 +14,8 @@ from rtsep.errors import RtsepError
 
 TIMEOUT_SECONDS = 1.0
 MAX_MOVE_ATTEMPTS = 12
+SUBSCRIBE_POLL_SECONDS = 0.02
+MAX_SUBSCRIBE_POLLS = 250
 _UNTRANSLATED = {"LC_ALL": "C.UTF-8"}
 _STREAM_EVENT = re.compile(rb"on (source-output|sink-input) |'change' on (source|sink) ")
 
@@ -119,6 +121,7 @@ class Subscription:
 
     def __init__(self, on_change: Callable[[bool], None]) -> None:
         self.is_connected = True
+        self._has_received_event = threading.Event()
         self._process = subprocess.Popen(
             ["pactl", "subscribe"],
             stdin=subprocess.DEVNULL,
@@ -128,9 +131,20 @@ class Subscription:
         )
         threading.Thread(target=self._read_events, args=(self._process.stdout, on_change), daemon=True).start()
 
+    def wait_until_active(self) -> None:
+        """Changes before this returns may go unreported. pactl confirms nothing, so this causes client events."""
+        for _ in range(MAX_SUBSCRIBE_POLLS):
+            run_pactl("stat")
+            if self._has_received_event.wait(SUBSCRIBE_POLL_SECONDS):
+                return
+            if not self.is_connected:
+                break
+        raise RtsepError("`pactl subscribe` received no events. Check the audio server (PulseAudio or PipeWire).")
+
     def _read_events(self, events: IO[bytes], on_change: Callable[[bool], None]) -> None:
         with events:
             for event in events:
+                self._has_received_event.set()
                 if b" client " not in event:  # every pactl call causes client events
                     on_change(not _STREAM_EVENT.search(event))
         self.is_connected = False

@@ -1,6 +1,7 @@
 """Find the threads that carry the audio, and keep them at real-time priority."""
 
 import logging
+import signal
 import sys
 import threading
 from collections.abc import Iterator
@@ -8,6 +9,7 @@ from contextlib import contextmanager
 
 from rtsep.errors import RtsepError
 from rtsep.live.messages import Priority
+from rtsep.live.signals import OVERRUN_SIGNALS
 
 if sys.platform == "linux":  # elsewhere, PortAudio sets its threads' priority
     from rtsep.live import realtime
@@ -33,7 +35,11 @@ class AudioThreads:
             yield
             return
         previous_ids = realtime.list_thread_ids()
-        yield
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, OVERRUN_SIGNALS)  # for the callback threads to inherit
+        try:
+            yield
+        finally:
+            signal.pthread_sigmask(signal.SIG_BLOCK, OVERRUN_SIGNALS)
         python_ids = {thread.native_id for thread in threading.enumerate()}
         self._thread_ids = sorted(realtime.list_thread_ids() - previous_ids - python_ids)
         self._has_changed.set()

@@ -14,7 +14,7 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 from rtsep.errors import RtsepError
-from rtsep.live.signals import block_signals, ignore_stop_signals
+from rtsep.live.signals import OVERRUN_SIGNALS, block_signals, ignore_stop_signals
 
 logger = logging.getLogger(__name__)
 
@@ -49,7 +49,7 @@ class ChildProcess:
         with (
             child_connection,
             override_environment(OPENBLAS_NUM_THREADS="1", PYTHONSAFEPATH="1"),
-            block_signals({signal.SIGINT}),
+            block_signals({signal.SIGINT, *OVERRUN_SIGNALS}),
         ):
             self._process.start()
         logger.debug("Started process %s for %s", self._process.pid, function.__qualname__)

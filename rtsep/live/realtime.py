@@ -3,16 +3,15 @@
 import os
 import resource
 from contextlib import suppress
-from itertools import filterfalse
 
 from jeepney import DBusAddress, Properties, new_method_call
 from jeepney.io.blocking import open_dbus_connection
 
 from rtsep.errors import RtsepError
 from rtsep.live.dbus import BUS_ERRORS, call_method
-from rtsep.live.demotion import limit_realtime_cpu
+from rtsep.live.demotion import limit_realtime_cpu, start_watchdog
 
-PRIORITY = 4  # below the audio server's own threads, which PulseAudio runs at 5
+MAX_PRIORITY = 5  # that of PulseAudio's own threads; the audio threads get one less
 MAX_RTTIME_MICROSECONDS = 200_000  # RealtimeKit's default
 MIN_RTTIME_MICROSECONDS = 40_000  # the kernel counts in ticks of up to 10 ms, and SIGXCPU must precede SIGKILL
 _REALTIME_KIT = DBusAddress(
@@ -29,6 +28,13 @@ def _choose_time_limit(max_microseconds: int) -> int:
     return max_microseconds
 
 
+def _plan_promotions(thread_ids: list[int], max_priority: int) -> list[tuple[int, int]]:
+    """Each thread that is not yet real-time with its priority, the watchdog first."""
+    watchdog_priority = min(MAX_PRIORITY, max_priority)
+    priorities = {start_watchdog(): watchdog_priority} | dict.fromkeys(thread_ids, watchdog_priority - 1)
+    return [(thread_id, priority) for thread_id, priority in priorities.items() if not is_realtime(thread_id)]
+
+
 def _promote_through_realtime_kit(thread_ids: list[int]) -> None:
     with open_dbus_connection("SYSTEM") as bus:
         max_priority, max_microseconds = (
@@ -36,8 +42,7 @@ def _promote_through_realtime_kit(thread_ids: list[int]) -> None:
             for name in ("MaxRealtimePriority", "RTTimeUSecMax")
         )
         limit_realtime_cpu(thread_ids, _choose_time_limit(max_microseconds))
-        for thread_id in filterfalse(is_realtime, thread_ids):
-            arguments = thread_id, min(PRIORITY, max_priority)
+        for arguments in _plan_promotions(thread_ids, max_priority):
             call_method(bus, new_method_call(_REALTIME_KIT, "MakeThreadRealtime", "tu", arguments))
 
 
@@ -57,8 +62,8 @@ def promote_threads(thread_ids: list[int]) -> None:
         return
     limit_realtime_cpu(thread_ids, _choose_time_limit(MAX_RTTIME_MICROSECONDS))
     try:
-        for thread_id in filterfalse(is_realtime, thread_ids):
-            os.sched_setscheduler(thread_id, os.SCHED_RR | os.SCHED_RESET_ON_FORK, os.sched_param(PRIORITY))
+        for thread_id, priority in _plan_promotions(thread_ids, MAX_PRIORITY):
+            os.sched_setscheduler(thread_id, os.SCHED_RR | os.SCHED_RESET_ON_FORK, os.sched_param(priority))
     except OSError:
         try:
             _promote_through_realtime_kit(thread_ids)

@@ -98,7 +98,11 @@ class Routing:
         if self._job.uses_devices:
             with suppress(FileNotFoundError):
                 self._subscription = Subscription(self._notify_change)
-        self.has_changed = False
+        try:
+            if self._subscription and self._job.virtual_mic:
+                self._subscription.wait_until_active()
+        finally:
+            self.has_changed = False
         self.is_output_needed = True
         self._server = ServerState()
         if self._job.virtual_mic:

@@ -24,6 +24,9 @@ if sys.platform == "linux":
 # Blocking holds back only those that `kill` sends.
 FAULT_SIGNALS = _find_signals("SIGSEGV SIGBUS SIGFPE SIGILL SIGTRAP SIGSYS")
 
+# In a child process, only real-time threads may receive it. See `demotion`.
+OVERRUN_SIGNALS = _find_signals("SIGXCPU")
+
 
 @contextmanager
 def block_signals(numbers: set[int]) -> Iterator[None]:

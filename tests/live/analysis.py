@@ -1,6 +1,7 @@
 """Test signals, and measurements on what the audio servers record."""
 
 import numpy as np
+from scipy.ndimage import map_coordinates
 from scipy.signal import correlate
 
 
@@ -11,6 +12,11 @@ def make_tone(seconds, sample_rate, frequency_hz=440):
 
 def measure_level_db(samples):
     return 10 * np.log10(np.square(samples, dtype=float).mean() + 1e-20)
+
+
+def apply_clock_drift(samples, drift_ppm):
+    """`samples` as a sound card whose clock is `drift_ppm` slower would record them."""
+    return map_coordinates(samples, [np.arange(len(samples)) * (1 + drift_ppm / 1e6)])
 
 
 def find_clicks(recording, sample_rate, frequency_hz=440):

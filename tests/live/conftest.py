@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from tests.live import rig
+from tests.live.display import Display
 
 
 def require_programs(*programs):
@@ -22,6 +23,23 @@ def runtime_directory(monkeypatch):
         for bus in ("SESSION", "SYSTEM"):
             monkeypatch.setenv(f"DBUS_{bus}_BUS_ADDRESS", f"unix:path={directory}/no-bus")
         yield Path(directory)
+
+
+@pytest.fixture
+def voice_path(home, small_voices):
+    """The target, enrolled as `me`."""
+    path = home / "voices/me.voice"
+    path.parent.mkdir(parents=True)
+    small_voices[0].save(path)
+    return path
+
+
+@pytest.fixture
+def display(pulse, runtime_directory):
+    """Puts the commands that `pulse` starts on a private desktop."""
+    require_programs("Xvfb", "dbus-daemon", "dunst", "xfce4-panel", "xdotool")
+    with Display(pulse, runtime_directory) as display:
+        yield display
 
 
 @pytest.fixture

@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 from contextlib import ExitStack, contextmanager, suppress
@@ -295,6 +296,14 @@ def run_pipewire(directory, launcher=(), system_bus=""):
         wait_until((directory / "bus").exists)
         server.start_daemon()
         yield server
+
+
+def generate_servers():
+    """Each desktop server in turn, with its name."""
+    with run_pulseaudio() as server:
+        yield "PulseAudio", server
+    with tempfile.TemporaryDirectory(dir="/tmp") as directory, run_pipewire(Path(directory)) as server:
+        yield "PipeWire", server
 
 
 @contextmanager

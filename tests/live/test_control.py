@@ -105,6 +105,19 @@ def test_status_shows_each_change(no_server, tone_live):
     assert {"presence", "dropouts"} <= status.keys()
 
 
+def test_bypass_toggles(no_server, tone_live):
+    assert ["bypassed" in no_server.run_control("bypass", "toggle") for _ in range(2)] == [True, False]
+
+
+def test_status_shows_the_input_and_output_levels(no_server, tone_live):
+    expected_db = pytest.approx(measure_level_db(make_tone(1, 16000)), abs=0.5)
+    rig.wait_until(lambda: no_server.get_status()["output_db"] == expected_db)
+    no_server.run_control("mute")
+    rig.wait_until(lambda: no_server.get_status()["output_db"] == -100)
+    assert no_server.get_status()["input_db"] == expected_db
+    assert "in -15 dB, out -100 dB" in no_server.run_control("status")
+
+
 def test_a_bad_request_changes_nothing(no_server, tone_live, refused, runtime_directory):
     Path("damaged.voice").write_text("not a voice")
     assert "damaged.voice" in refused("control", "target", "damaged.voice")

@@ -81,6 +81,20 @@ def test_another_program_records_from_the_virtual_microphone(desktop, mixture, t
     assert not [name for name in desktop.list_sources() if "rtsep" in name]
 
 
+def test_the_virtual_microphone_uses_only_arguments_that_the_server_accepts(desktop):
+    """PipeWire's are the `valid_args` of its pulse-module-null-sink.c and pulse-module-remap-source.c."""
+    layout_keys = {"format", "rate", "channels", "channel_map"}
+    valid_keys = {
+        "module-null-sink": {"sink_name", "sink_properties", *layout_keys},
+        "module-remap-source": {"source_name", "source_properties", "master", *layout_keys},
+    }
+    desktop.start_live("--virtual-mic")
+    rows = [line.split() for line in desktop.run_pactl("list", "short", "modules").splitlines() if "=rtsep" in line]
+    assert {row[1] for row in rows} == valid_keys.keys()
+    extra_keys = {key for row in rows for word in row[2:] if (key := word.split("=")[0]) not in valid_keys[row[1]]}
+    assert extra_keys == ({"norewinds"} if isinstance(desktop, rig.PulseAudio) else set())
+
+
 def test_the_virtual_microphone_keeps_the_level(desktop):
     desktop.start_live("--virtual-mic", "--strength", 0)
     output = desktop.play_and_record(make_tone(1, SAMPLE_RATE), "rtsep")

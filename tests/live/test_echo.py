@@ -4,6 +4,7 @@ import time
 
 import numpy as np
 import pytest
+from pystoi import stoi
 from scipy.signal import fftconvolve, resample_poly
 
 from rtsep.config import create_config
@@ -13,16 +14,16 @@ from rtsep.live import echo
 from rtsep.live.callbacks import Capture
 from rtsep.live.file_source import feed_block
 from tests.live import rig
-from tests.live.analysis import measure_level_db
+from tests.live.analysis import apply_clock_drift, measure_level_db
 
 SAMPLE_RATE = 48000
 FAR_END_SECONDS = 13  # alone, before the double talk
 DOUBLE_TALK_SECONDS = 4
+CONVERGENCE_SECONDS = 7
 REVERBERATION_SECONDS = 0.3
 
 
-@pytest.fixture(scope="module")
-def call(target, stranger):
+def simulate_call(target, stranger, drift_ppm=0):
     """The far end, the microphone's signal, and the user's speech, which starts at FAR_END_SECONDS."""
     rng = np.random.default_rng(0)
     user = resample_poly(target, 3, 1)[: DOUBLE_TALK_SECONDS * SAMPLE_RATE]
@@ -31,24 +32,26 @@ def call(target, stranger):
     response = 0.03 * rng.normal(size=len(times)) * 10 ** (-3 * times / REVERBERATION_SECONDS)
     response[:48] = 0
     response[48] = 1
-    far_end_echo = fftconvolve(far_end, response)[: len(far_end)]
+    far_end_echo = apply_clock_drift(fftconvolve(far_end, response)[: len(far_end)], drift_ppm)
     microphone = far_end_echo * (user.std() / far_end_echo.std()) + np.pad(user, (FAR_END_SECONDS * SAMPLE_RATE, 0))
     return far_end, microphone.astype(np.float32), user
 
 
-def measure_removal_db(microphone, output):
-    """In each of the last five seconds before the double talk."""
-    spans = [slice(s * SAMPLE_RATE, (s + 1) * SAMPLE_RATE) for s in range(FAR_END_SECONDS - 6, FAR_END_SECONDS - 1)]
-    return [measure_level_db(microphone[span]) - measure_level_db(output[span]) for span in spans]
+def measure_removal_db(microphone, output, start_seconds=0):
+    """Over all of the far end's turn from `start_seconds` on."""
+    span = slice(start_seconds * SAMPLE_RATE, FAR_END_SECONDS * SAMPLE_RATE)
+    return measure_level_db(microphone[span]) - measure_level_db(output[span])
 
 
 def measure_user_gain_db(user, output):
     return measure_level_db(output[FAR_END_SECONDS * SAMPLE_RATE :][: len(user)]) - measure_level_db(user)
 
 
-@pytest.mark.parametrize("lost_samples", [0, 4800], ids=["steady", "the reference loses 100 ms"])
-def test_the_callback_removes_the_echo_and_keeps_the_user(call, lost_samples):
-    far_end, microphone, user = call
+@pytest.mark.parametrize(
+    ("lost_samples", "drift_ppm"), [(0, 0), (4800, 0), (0, 30)], ids=["steady", "the reference loses 100 ms", "drift"]
+)
+def test_the_callback_removes_the_echo_and_keeps_the_user(target, stranger, lost_samples, drift_ppm):
+    far_end, microphone, user = simulate_call(target, stranger, drift_ppm)
     canceller = echo.EchoCanceller(SAMPLE_RATE)
     capture = Capture(Engine(create_config("speakerA"), SAMPLE_RATE), 1, canceller)
     capture.mute_gain = 1.0
@@ -63,20 +66,23 @@ def test_the_callback_removes_the_echo_and_keeps_the_user(call, lost_samples):
             ring.samples[indices] = far_end[start : start + 240]
             canceller.reference_position += 240
     output = np.concatenate(blocks)
-    assert np.median(measure_removal_db(microphone, output)) > 35
+    assert measure_removal_db(microphone, output) > 13
+    assert measure_removal_db(microphone, output, CONVERGENCE_SECONDS) > 35
+    double_talk = output[FAR_END_SECONDS * SAMPLE_RATE + canceller.latency_samples :]
+    assert stoi(user[: len(double_talk)], double_talk, SAMPLE_RATE) > 0.8
     assert abs(measure_user_gain_db(user, output)) < 3
 
 
-def test_the_canceller_alone_removes_what_the_default_speaker_plays(desktop, call):
-    far_end, microphone, user = call
+def test_the_canceller_alone_removes_what_the_default_speaker_plays(desktop, target, stranger):
+    far_end, microphone, user = simulate_call(target, stranger)
     desktop.add_echo_device()
     desktop.set_default("sink", "rig_speaker")
     desktop.start_live("--virtual-mic", "--echo-cancel", "--strength", 0)
     desktop.set_default("sink", "duplex")  # the reference must follow
     time.sleep(1)
     output = desktop.play_with_far_end(microphone, far_end)
-    # On a busy machine a stream can lose samples, after which the filter takes seconds to converge again.
-    assert max(measure_removal_db(microphone, output)) > 15
+    assert measure_removal_db(microphone, output) > 10
+    assert measure_removal_db(microphone, output, CONVERGENCE_SECONDS) > 15
     assert abs(measure_user_gain_db(user, output)) < 3
 
 

@@ -10,15 +10,6 @@ from scipy.signal import resample_poly
 import rtsep
 
 
-@pytest.fixture
-def voice_path(home, small_voices):
-    """The target, enrolled as `me`."""
-    path = home / "voices/me.voice"
-    path.parent.mkdir(parents=True)
-    small_voices[0].save(path)
-    return path
-
-
 def count_enrolled_frames():
     return rtsep.load_voice("me").counts.sum()
 

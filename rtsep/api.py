@@ -98,10 +98,9 @@ class Separator:
         return self._engine.latency_samples
 
     @property
-    def speaker_model(self) -> str:
-        """The speaker model in use: its path, or "bundled"."""
-        worker = self._engine.tracker_worker
-        return (worker.tracker.model if worker else self._config.speaker_model).name
+    def speaker_model(self) -> str | None:
+        """The speaker model in use: its path, or "bundled". None with the paper's methods."""
+        return self._engine.speaker_model_name
 
     @property
     def presence(self) -> float:

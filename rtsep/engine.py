@@ -110,6 +110,10 @@ class Engine(Struct):
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state | {"frame_function_address": _compile_frame_function().address})
 
+    @property
+    def speaker_model_name(self) -> str | None:
+        return self.tracker_worker.tracker.model.name if self.tracker_worker else None
+
     def continue_stream(self, previous: Engine) -> None:
         """Take over the signal from an engine of the same rate. The overlap-add crossfades their outputs."""
         previous.front_end.fixed_level = self.front_end.fixed_level

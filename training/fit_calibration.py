@@ -53,7 +53,8 @@ def record_stream(conversation: Conversation, target: Voice | None, others: list
     worker = separator._engine.tracker_worker
     assert worker
     hop_powers = compute_hop_powers(conversation.sources)
-    records, segment_powers = [worker.tracker.records], []
+    records = [worker.tracker.records]
+    segment_powers: list[NDArray[np.float32]] = []
     for frame, hop in enumerate(conversation.mixture.reshape(-1, HOP_SAMPLES)):
         separator.process(hop)
         if separator._engine.frame_tracker.queue.written_count > len(segment_powers):

@@ -25,7 +25,7 @@ MAX_EMBEDDING_NOISE = 0.9
 
 
 def compute_hop_powers(signals: Samples) -> Samples:
-    return np.square(signals).reshape(*signals.shape[:-1], -1, HOP_SAMPLES).mean(-1)
+    return np.square(signals).reshape(*signals.shape[:-1], -1, HOP_SAMPLES).mean(-1, np.float32)
 
 
 def perturb_embedding(voice: Voice, random: np.random.Generator) -> Voice:

@@ -8,7 +8,7 @@ from rtsep.constants import PRESETS_DIRECTORY
 from rtsep.live.notification import Notification, Notifier
 from rtsep.live.session import Session
 
-MIN_INTERVAL_SECONDS = 300.0
+MIN_INTERVAL_SECONDS = 120.0
 SUMMARY = "rtsep is removing speech"
 
 
@@ -33,7 +33,8 @@ class SuppressionAlert:
     def _show_alert(self) -> None:
         job = self._session.job
         actions: dict[str, Callable[[], None]] = {"Bypass": partial(self._session.update_controls, is_bypassed=True)}
-        body = f"The speech on your microphone does not match {job.target_name}. If it is yours, nobody can hear you."
+        voice = f"the voice “{job.target_name}”" if job.target else "the first talker"
+        body = f"The speech on your microphone does not match {voice}. If it is yours, nobody can hear you."
         remedy = "enrol afresh with this microphone: rtsep enroll NAME --record 30 --add"
         if not job.target:
             remedy = "restart rtsep and speak first."
@@ -44,6 +45,7 @@ class SuppressionAlert:
             self._notifier.show(Notification(SUMMARY, body, actions))
 
     def show_learning_result(self, text: str) -> None:
+        self._alert_time = -math.inf  # the user must be told if the extended voice still does not match
         self._print_notice(text)
         self._notifier.show(Notification("rtsep", text))
 

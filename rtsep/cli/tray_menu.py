@@ -51,7 +51,9 @@ class Tray(QSystemTrayIcon):
         timer.start(POLL_INTERVAL_MS)
 
     def _add_request(self, menu: QMenu, text: str, action: str, value: Any = None) -> QAction:
-        item = menu.addAction(escape_control_characters(text).replace("&", "&&"), lambda: self._submit(action, value))
+        # Qt marks a mnemonic with &, and the desktop's D-Bus menu with _, which Qt does not escape.
+        label = escape_control_characters(text).replace("&", "&&").replace("_", "__")
+        item = menu.addAction(label, lambda: self._submit(action, value))
         item.setCheckable(True)
         return item
 

@@ -45,10 +45,9 @@ class SuppressionDetector:
 
     def update(self, report: Report, input_samples: Samples, controls: Controls, now: float) -> None:
         is_loud = report.is_speech and report.input_rms > LOUD_SPEECH_RMS
-        is_present = report.target_presence > 0.5
         is_suppressed = is_loud and report.output_rms < SUPPRESSED_GAIN * report.input_rms
         if is_loud:
-            change = report.seconds if is_present else -report.seconds
+            change = report.seconds if report.target_presence > 0.5 and not is_suppressed else -report.seconds
             self._recognised_seconds = min(max(self._recognised_seconds + change, 0), RECOGNITION_SECONDS)
             if self._recognised_seconds == RECOGNITION_SECONDS:
                 self._recognition_time = now

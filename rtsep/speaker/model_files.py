@@ -43,11 +43,11 @@ def locate_speaker_model(speaker_model: SpeakerModelLike = None) -> Path | None:
         return path if (path := get_default_model_path()).is_file() and has_onnxruntime() else None
     if isinstance(choice, str) and choice.lower() == BUNDLED:
         return None
-    if not os.path.isfile(path := os.path.expanduser(choice)):
+    if not os.path.isfile(path := Path(os.path.expanduser(choice))):
         raise RtsepError(f"No speaker model {str(choice)!r}. Give the path of an ONNX file, or {BUNDLED!r}.")
     if not has_onnxruntime():
         raise RtsepError(f"The speaker model {path} needs onnxruntime, which is not installed. Use {BUNDLED!r}.")
-    return Path(path).absolute()
+    return path.absolute()
 
 
 def compute_digest(path: Path) -> bytes:

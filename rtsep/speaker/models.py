@@ -84,7 +84,7 @@ class BundledModel(SpeakerModel):
 def _build_filterbank() -> Floats2:
     """(REFINER_BIN_COUNT, MEL_COUNT): Kaldi's mel filters from 20 Hz up, with its pre-emphasis as a gain per bin."""
     hz = np.arange(REFINER_BIN_COUNT)[:, None] * SAMPLE_RATE / FFT_SIZE
-    edges = np.linspace(*np.log1p(np.array([20, SAMPLE_RATE / 2]) / 700), MEL_COUNT + 2)
+    edges = np.linspace(np.log1p(20 / 700), np.log1p(SAMPLE_RATE / 2 / 700), MEL_COUNT + 2)
     filters = (1 - abs(np.log1p(hz / 700) - edges[1:-1]) / (edges[1] - edges[0])).clip(0)
     return (filters * abs(1 - PRE_EMPHASIS * np.exp(2j * np.pi * hz / SAMPLE_RATE)) ** 2).astype(np.float32)
 
@@ -122,7 +122,7 @@ class PretrainedModel(SpeakerModel):
     def embed_window(self, window: Window) -> Floats:
         power = np.exp(window.log_powers - window.log_powers.max())
         features = np.log(multiply_matrices(power, self._filterbank) + 1e-20)
-        return normalize_embedding(self._run(features - features.mean(0)))
+        return normalize_embedding(self._run(np.subtract(features, features.mean(0), dtype=np.float32)))
 
 
 def embed_speech(model: SpeakerModel, runs: Sequence[Floats2]) -> Floats:

@@ -17,7 +17,7 @@ from rtsep.speaker.models import SpeakerModel
 from rtsep.tracker.calibration import load_calibration
 from rtsep.tracker.history import SEGMENT_SECONDS, TALKER_COUNT, Records
 
-type Array = NDArray[np.float64]
+type Array = NDArray[np.floating]
 
 PAIR_TERM_COUNT = 4
 # The score

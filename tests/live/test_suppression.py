@@ -67,11 +67,11 @@ def test_alerts_are_rate_limited():
     notices = []
     alert = SuppressionAlert(SimpleNamespace(job=Job(None), update_controls=print), notices.append)
     alert_times = []
-    for now in range(700):
-        alert.update(now % 100 < 50, now)
+    for now in range(250):
+        alert.update(now % 20 < 10, now)
         alert_times += [now] * (len(notices) - len(alert_times))
     alert.close()
-    assert alert_times == [0, 300, 600]
+    assert alert_times == [0, 120, 240]
 
 
 @pytest.fixture

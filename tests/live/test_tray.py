@@ -1,5 +1,6 @@
 """`rtsep tray` in Xfce's panel."""
 
+import re
 import shutil
 import signal
 
@@ -16,7 +17,7 @@ def wait_for_icon(display, state):
 
 
 def read_menu(display):
-    """The tray's bus name, and each item's id and properties by its label, as the panel receives them."""
+    """The tray's bus name, and each item's id and properties by its label, without mnemonics."""
     watcher = "org.kde.StatusNotifierWatcher"
     arguments = "org.freedesktop.DBus.Properties", "Get", "ss", (watcher, "RegisteredStatusNotifierItems")
     ((_, (address,)),) = display.call_method(watcher, "/StatusNotifierWatcher", *arguments)
@@ -24,7 +25,7 @@ def read_menu(display):
     nodes = [display.call_method(name, "/MenuBar", "com.canonical.dbusmenu", "GetLayout", "iias", (0, -1, []))[1]]
     for node in nodes:
         nodes += [child for _, child in node[2]]
-    return name, {node[1]["label"][1]: node[:2] for node in nodes if "label" in node[1]}
+    return name, {re.sub("_(.)", r"\1", node[1]["label"][1]): node[:2] for node in nodes if "label" in node[1]}
 
 
 def choose_item(display, label):
@@ -35,7 +36,7 @@ def choose_item(display, label):
 
 
 def test_the_tray_shows_the_state_and_controls_rtsep(pulse, display, voice_path):
-    shutil.copy(voice_path, voice_path.with_stem("R&D <b>"))
+    shutil.copy(voice_path, voice_path.with_stem("R&D_<b>"))
     display.start_panel()
     tray = pulse.start_command("tray")
     wait_for_icon(display, TrayState.STOPPED)
@@ -47,17 +48,16 @@ def test_the_tray_shows_the_state_and_controls_rtsep(pulse, display, voice_path)
         wait_for_icon(display, TrayState.MUTED)
         assert pulse.get_status()["muted"]
         pulse.run_control("unmute")
-        print(read_menu(display)[1].keys())
-        for label in ("Bypass", "75%", "R&D <b>"):
+        for label in ("Bypass", "75%", "R&D_<b>"):
             choose_item(display, label)
         wait_for_icon(display, TrayState.BYPASSED)
-        expected = {"bypass": True, "strength": 0.75, "target": "R&D <b>"}
+        expected = {"bypass": True, "strength": 0.75, "target": "R&D_<b>"}
         rig.wait_until(lambda: pulse.get_status().items() >= expected.items())
 
         def list_checked_labels():
             return [label for label, item in read_menu(display)[1].items() if item[1].get("toggle-state") == ("i", 1)]
 
-        rig.wait_until(lambda: list_checked_labels() == ["Bypass", "75%", "R&D <b>"])
+        rig.wait_until(lambda: list_checked_labels() == ["Bypass", "75%", "R&D_<b>"])
     live.interrupt()
     wait_for_icon(display, TrayState.STOPPED)
     tray.send_signal(signal.SIGINT)

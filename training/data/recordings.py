@@ -4,6 +4,7 @@ from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.fft import irfft, next_fast_len, rfft
 from scipy.linalg import solve_toeplitz
 from scipy.signal import lfilter, oaconvolve, resample_poly, welch
@@ -18,7 +19,7 @@ FAMILY_SHARES = {"cv": 5.0, "libri": 3.0, "vctk": 1.5}  # any other has 0.5
 EQUALISER_POINT_COUNT = 9
 
 
-def normalize(audio: Samples) -> Samples:
+def normalize(audio: NDArray[np.floating]) -> Samples:
     return (audio / (np.sqrt(np.mean(audio**2)) + 1e-12)).astype(np.float32)
 
 
@@ -128,9 +129,9 @@ class Recordings:
         choices = self.random.integers(3, size=len(audio) // 24000 + 2)
         positions = np.arange(len(audio)) / 24000
         weights = [np.interp(positions, np.arange(len(choices)), choices == index) ** 0.6 for index in range(3)]
-        return sum(weight.astype(np.float32) * version for weight, version in zip(weights, versions, strict=True))
+        return np.multiply(weights, versions, dtype=np.float32).sum(0)
 
-    def apply_microphone(self, audio: Samples) -> Samples:
+    def apply_microphone(self, audio: NDArray[np.floating]) -> Samples:
         """A random smooth equaliser, sometimes with a low cut or one reflection, at unit power."""
         points = self.random.normal(0, self.random.uniform(1, 5), EQUALISER_POINT_COUNT)
         points += self.random.normal(0, 4) * np.linspace(-1, 1, EQUALISER_POINT_COUNT)

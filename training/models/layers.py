@@ -1,5 +1,6 @@
 """Layers that the speaker encoder and the refiner share, and their checkpoints."""
 
+import re
 from pathlib import Path
 
 import torch
@@ -32,8 +33,10 @@ class GatedRecurrence(nn.Module):
         return self.output(output.reshape(*x.shape[:-1], -1)), states[:, -1].detach().flatten(1).float()
 
 
-def load_checkpoint[Model: nn.Module](model: Model, path: Path) -> Model:
-    model.load_state_dict({name: torch.from_numpy(array) for name, array in Checkpoint(path).arrays.items()})
+def load_checkpoint[Model: nn.Module](model: Model, path: Path, optional_pattern: str = "$^") -> Model:
+    """Parameters whose names match optional_pattern keep their initial values if the checkpoint lacks them."""
+    initial = {name: value for name, value in model.state_dict().items() if re.search(optional_pattern, name)}
+    model.load_state_dict(initial | {name: torch.from_numpy(array) for name, array in Checkpoint(path).arrays.items()})
     return model
 
 

@@ -235,6 +235,7 @@ def _run_under_load(server: rig.Server, seconds: int, process_count: int) -> tup
     break_times = start_time + find_clicks(recording[0][:, 1], SAMPLE_RATE)
     return (
         status["priority"],
+        len(find_clicks(recording[0][:, 0], SAMPLE_RATE)),
         len(break_times),
         sum(not (abs(stall_times - break_time) < 0.5).any() for break_time in break_times),
         int((np.diff(stall_times, prepend=0) > STALL_SECONDS).sum()),
@@ -248,8 +249,9 @@ def measure_load(
     _: Corpus | None, seconds: int = SOAK_SECONDS, process_count: int = 4, servers: Sequence[str] = SERVER_NAMES
 ) -> None:
     """a tone through the whole engine beside busy processes; an unprivileged user, with RealtimeKit"""
-    titles = "Breaks in the recording", "Not within 0.5 s of a stall", "Stalls of the machine", "Dropouts reported"
-    print_header("", "Priority", *titles, "Delay before, ms", "Delay under load, ms")
+    break_titles = "Breaks in the server's input", "Breaks in the output", "Of those, not within 0.5 s of a stall"
+    delay_titles = "Delay before, ms", "Delay under load, ms"
+    print_header("", "Priority", *break_titles, "Stalls of the machine", "Dropouts reported", *delay_titles)
     for name in servers:
         with run_realtime_kit() as system_bus, tempfile.TemporaryDirectory(dir="/tmp") as directory:
             os.chown(directory, USER_ID, -1)

@@ -218,7 +218,7 @@ def _run_under_load(server: rig.Server, seconds: int, process_count: int) -> tup
     idle_ms = np.median([server.measure_delay_ms() for _ in range(3)])
     initial_dropouts = server.get_status()["dropouts"]
     busy_processes = [server.spawn("sh", "-c", "while :; do :; done") for _ in range(process_count)]
-    tone = np.outer(np.tile(make_tone(1, SAMPLE_RATE), seconds), np.float32([1, 0]))
+    tone = np.outer(np.tile(make_tone(1, SAMPLE_RATE), seconds), np.array([1, 0], np.float32))
     cpus = os.sched_getaffinity(0)
     with ProcessPoolExecutor(len(cpus)) as pool:
         probes = [pool.submit(_find_machine_stalls, cpu, seconds + 2) for cpu in cpus]
@@ -237,7 +237,7 @@ def _run_under_load(server: rig.Server, seconds: int, process_count: int) -> tup
         status["priority"],
         len(find_clicks(recording[0][:, 0], SAMPLE_RATE)),
         len(break_times),
-        sum(not (abs(stall_times - break_time) < 0.5).any() for break_time in break_times),
+        int((abs(break_times[:, None] - stall_times) >= 0.5).all(1).sum()),
         int((np.diff(stall_times, prepend=0) > STALL_SECONDS).sum()),
         status["dropouts"] - initial_dropouts,
         idle_ms,

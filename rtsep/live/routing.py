@@ -99,7 +99,7 @@ class Routing:
             with suppress(FileNotFoundError):
                 self._subscription = Subscription(self._notify_change)
         try:
-            if self._subscription and self._job.virtual_mic:
+            if self._subscription and (self._job.virtual_mic or self._source):
                 self._subscription.wait_until_active()
         finally:
             self.has_changed = False

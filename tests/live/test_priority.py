@@ -55,7 +55,8 @@ def list_realtime_threads(live):
 
 
 def wait_for_priority(server, expected):
-    rig.wait_until(lambda: server.get_status()["priority"] == expected, 20)
+    """RealtimeKit allows 25 requests in 20 s, so one may have to wait for the next period."""
+    rig.wait_until(lambda: server.get_status()["priority"] == expected, 40)
 
 
 def test_only_the_audio_threads_become_real_time_at_each_resumption_and_after_a_demotion():

@@ -112,6 +112,9 @@ def test_a_long_turn_after_the_user_raises_no_warning(no_server, target, strange
     soundfile.write("in.wav", np.concatenate([target, stranger, stranger]), 16000)
     live = no_server.start_live("--input", "in.wav", "-o", "out.wav", "--other", "speakerB")
     live.wait_for_exit(60)
-    output = soundfile.read("out.wav")[0]
-    assert measure_level_db(output[len(target) + 32000 :]) < measure_level_db(stranger) - 14
+    input_rms, output_rms = (
+        soundfile.read(name, frames=800 * 480)[0].reshape(-1, 800).std(1) for name in ("in.wav", "out.wav")
+    )
+    suppressed_seconds = 0.05 * ((input_rms > 0.005) & (output_rms < 0.2 * input_rms)).sum()
+    assert suppressed_seconds > 9  # enough for a warning, had the user not spoken
     assert "muted for a while" not in "".join(live.messages)

@@ -297,9 +297,9 @@ def test_nothing_compiles_after_warm_up():
 import numpy as np, rtsep, soundfile
 from numba.core import event
 from rtsep.constants import PRESETS_DIRECTORY
-from rtsep.engine import process
+from rtsep.engine import process_until_waiting
 rtsep.warm_up()
-assert process.signatures
+assert process_until_waiting.signatures
 with event.install_recorder("numba:compiler_lock") as recorder:
     separator = rtsep.Separator(None, sample_rate=8000)
     separator.process(soundfile.read(PRESETS_DIRECTORY / "speakerA.flac", dtype="int16")[0].tobytes())

@@ -29,8 +29,11 @@ RIDGE = 0.005  # on the standardised terms
 MAX_OTHER_SHARE, MIN_TARGET_SHARE = 0.2, 0.6  # of a window's power. Windows between the two are left out
 MIN_SOLO_SHARE = 0.8
 PAIRS_PER_STREAM = 60
+# Overruling the refiner can mute a target whose sound has changed. A target's window that the refiner kept whole counts
+# this many nats more, with the bundled model and with a pretrained one.
+KEPT_TARGET_NATS = (1.6, 0.6)
 
-type Example = tuple[NDArray[np.float64], bool]
+type Example = tuple[NDArray[np.float64], bool, float]  # the terms, the label and the weight
 
 
 class Stream(NamedTuple):
@@ -72,7 +75,9 @@ def list_verifier_examples(stream: Stream, target: Voice, model: SpeakerModel) -
     verifier = Verifier(target, stream.others, model)
     for index, share in enumerate(stream.shares[:, TARGET]):
         if not MAX_OTHER_SHARE < share < MIN_TARGET_SHARE:
-            yield verifier.compute_terms(stream.records[: index + 1])[-1], share > MAX_OTHER_SHARE
+            is_target = share > MAX_OTHER_SHARE
+            weight = np.exp(is_target * KEPT_TARGET_NATS[model.is_pretrained] * stream.records["kept_share"][index])
+            yield verifier.compute_terms(stream.records[: index + 1])[-1], is_target, weight
 
 
 def list_pair_examples(stream: Stream, random: np.random.Generator) -> Iterator[Example]:
@@ -88,13 +93,13 @@ def list_pair_examples(stream: Stream, random: np.random.Generator) -> Iterator[
             cosine = np.dot(*(normalize_embedding(x["embedding"].mean(0)) for x in (first, second)))
             cohort_score = (first["cohort_score"].mean() + second["cohort_score"].mean()) / 2
             seconds = (x["seconds"][0] + (len(x) - 1) / 4 for x in (first, second))
-            yield compute_pair_terms(cosine, cohort_score, *seconds), indices[0] == indices[1]
+            yield compute_pair_terms(cosine, cohort_score, *seconds), indices[0] == indices[1], 1.0
 
 
 def fit_regression(examples: Sequence[Example]) -> NDArray[np.float64]:
-    """By Newton's method, with equal weight on the two classes."""
-    terms, labels = map(np.array, zip(*examples, strict=True))
-    weights = 0.5 / np.where(labels, labels.sum(), (~labels).sum())
+    """By Newton's method, as if the two classes were equally common."""
+    terms, labels, weights = map(np.array, zip(*examples, strict=True))
+    weights = 0.5 * weights / np.where(labels, labels.sum(), (~labels).sum())
     penalty = RIDGE * terms.var(0) + 1e-7
     coefficients = np.zeros(terms.shape[1])
     for _ in range(20):
@@ -103,7 +108,7 @@ def fit_regression(examples: Sequence[Example]) -> NDArray[np.float64]:
         coefficients -= np.linalg.solve(
             hessian, terms.T @ (weights * (probabilities - labels)) + penalty * coefficients
         )
-    print(f"{len(labels)} examples; error {weights @ ((terms @ coefficients > 0) != labels):.1%}")
+    print(f"{len(labels)} examples; error {weights @ ((terms @ coefficients > 0) != labels) / weights.sum():.1%}")
     return coefficients
 
 

@@ -15,6 +15,7 @@ from rtsep.samples import Samples
 from rtsep.speaker.dimensions import SPEECH_DETECTOR_SIZES, SPEECH_POWER, STEP_FRAMES
 from rtsep.speaker.encoder import SpeakerEncoder, encode_frames
 from training.data.recordings import Recordings, convolve, loop_audio, normalize
+from training.data.whisper import synthesize_whisper
 from training.models.layers import build_mlp, save_checkpoint
 from training.options import add_data_arguments, create_parser
 
@@ -38,7 +39,7 @@ def draw_clip(recordings: Recordings, speech: Samples) -> tuple[Samples, tuple[b
         return clip, (False, False)
     clip = loop_audio(speech, int(random.integers(len(speech))), CLIP_SAMPLES)
     if is_whispered := recordings.is_drawn(0.15):
-        clip = recordings.synthesize_whisper(clip)
+        clip = synthesize_whisper(clip, random)
     return clip[:: -1 if recordings.is_drawn(0.05) else 1], (True, is_whispered)  # offline mode reverses speech
 
 

@@ -14,6 +14,7 @@ from rtsep.refiner.voice_encoder import VoiceEncoder, encode_gains, encode_token
 FRAMES_PER_STEP = 3  # with 64 components a voice, a round takes 4 s, as a training segment does
 MIN_LOG_ODDS = 0.5  # of the tracker, for a frame to count as confirmed
 TRACKER_WEIGHT = 1.2  # of its log odds, against the refiner's activity logits
+OTHER_MARGIN = 2.5  # subtracted from its log odds of another talker: adapting their voice to the target would mute them
 _ACTIVE_LOGIT, _INACTIVE_LOGIT = (math.log(p / (1 - p)) for p in (ACTIVE_PROBABILITY, INACTIVE_PROBABILITY))
 
 
@@ -63,11 +64,9 @@ def run_round(adaptation: Adaptation, network: Network) -> None:
 
 
 @kernel
-def _is_solo(adaptation: Adaptation, own_logit: float, other_logit: float, log_odds: float) -> bool:
-    """Whether the tracker confirms a role, by log_odds, and the refiner's activities, moved by those odds, agree."""
-    shift = adaptation.tracker_weight * log_odds
-    is_alone = own_logit + shift > _ACTIVE_LOGIT and other_logit - shift < _INACTIVE_LOGIT
-    return is_alone and log_odds > adaptation.min_log_odds
+def _is_solo(own_logit: float, other_logit: float, shift: float) -> bool:
+    """Whether the refiner's activities, moved by `shift` towards a role, give the frame to that role alone."""
+    return own_logit + shift > _ACTIVE_LOGIT and other_logit - shift < _INACTIVE_LOGIT
 
 
 @kernel
@@ -80,9 +79,11 @@ def adapt_to_frame(
     """
     logits = network.activity_logits
     adaptation.target_frames += logits[0] > _ACTIVE_LOGIT and log_odds > adaptation.min_log_odds
-    if _is_solo(adaptation, logits[0], logits[1], log_odds):
+    shift = adaptation.tracker_weight * log_odds
+    if log_odds > adaptation.min_log_odds and _is_solo(logits[0], logits[1], shift):
         accumulate_frame(adaptation.adapters[0], log_power, embedding)
-    is_interferer_alone = _is_solo(adaptation, logits[1], logits[0], -log_odds)
+    other_shift = adaptation.tracker_weight * max(-log_odds - OTHER_MARGIN, 0.0)
+    is_interferer_alone = -log_odds > adaptation.min_log_odds and _is_solo(logits[1], logits[0], other_shift)
     if is_interferer_alone and adaptation.target_frames >= MIN_TARGET_FRAMES and adaptation.talker_count == 2:
         compute_responsibilities(adaptation.adapters[1])
         accumulate_frame(adaptation.adapters[1], log_power, embedding)

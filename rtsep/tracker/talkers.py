@@ -21,7 +21,7 @@ type Array = NDArray[np.floating]
 
 PAIR_TERM_COUNT = 4
 # The score
-DURATION_WEIGHT = 1.7
+DURATION_WEIGHT = 1.5
 SCORE_SCALE = 2.0  # log odds of being the caller, for each nat of score
 MEMORY_SECONDS = 25.0  # of anyone's speech, in which a talker's seconds decay to 1 / e
 MAX_SCORED_SECONDS = 10.0  # so that someone who talks on and on does not outscore a much nearer caller
@@ -34,8 +34,13 @@ SAME_VOICE_PRIOR = -2.5  # the log odds that a distant talker is the caller at a
 # Levels and assignment
 SPEECH_PROBABILITIES = (0.5, 0.8)  # between these, a window comes to count as speech
 LEVEL_VARIANCE = 0.3  # of the level of one second of a talker's speech
+LEVEL_SEGMENTS = 2  # a window's level is that of its last ones, which follow a change of talker sooner
+# A window whose level steps by more than this may hold two talkers, and hardly counts towards either's voice.
+MAX_STEP_NATS = 1.2
+UNSTEADY_WEIGHT = 0.1
 SAME_TALKER_LOG_ODDS = 1.5  # that a window has the same talker as the one before it
 NEW_TALKER_LOG_ODDS = -1.0
+MAX_VOICE_LOG_ODDS = 0.5  # one voice at two levels may be two talkers; two voices that merge cannot be parted again
 MAX_VOICE_SECONDS = 8.0  # a talker's voice and level follow about this much of their speech
 CALLER_CHANGE_RATIO = 3.0  # of two talkers' probabilities, before the refiner's voice changes
 
@@ -94,7 +99,9 @@ class Talkers:
             cosines, (self._cohort_scores + record["cohort_score"]) / 2, seconds, record["seconds"]
         )
         variance = LEVEL_VARIANCE * (1 / record["seconds"] + 1 / (seconds + SEGMENT_SECONDS))
-        logits = terms @ self._calibration - (level - self._get_levels()) ** 2 / (2 * variance)
+        logits = np.minimum(terms @ self._calibration, MAX_VOICE_LOG_ODDS) - (level - self._get_levels()) ** 2 / (
+            2 * variance
+        )
         if record["number"] == self._previous_number + 1:
             logits[self._previous_index] += SAME_TALKER_LOG_ODDS
         return softmax(np.r_[logits, NEW_TALKER_LOG_ODDS])
@@ -105,7 +112,9 @@ class Talkers:
         seconds = SEGMENT_SECONDS * float(np.interp(record["window_speech"], SPEECH_PROBABILITIES, (0, 1)))
         if seconds <= 0:
             return
-        level = float(record["level"]) + WHISPER_NATS * float(record["whisper"])
+        powers = records["power"][records["number"] >= record["first_number"]]
+        level = math.log(powers[-LEVEL_SEGMENTS:].mean()) + WHISPER_NATS * float(record["whisper"])
+        is_steady = abs(math.log(powers[-LEVEL_SEGMENTS:].mean() / powers[:LEVEL_SEGMENTS].mean())) < MAX_STEP_NATS
         probabilities = self._assign_window(record, level)
         index = int(probabilities.argmax())
         if index == TALKER_COUNT:
@@ -117,8 +126,9 @@ class Talkers:
         is_return = index != self._previous_index and self._voice_seconds[index] > 0 and record["seconds"] < 1
         self._recent_seconds *= math.exp(-seconds / MEMORY_SECONDS)
         self._recent_seconds[index] += seconds * (1 + is_return * TURN_SECONDS / SEGMENT_SECONDS)
-        self._voice_seconds[index] = min(self._voice_seconds[index] + seconds, MAX_VOICE_SECONDS)
-        rate = seconds / self._voice_seconds[index]
+        weight = seconds * (1 if is_steady else UNSTEADY_WEIGHT)
+        self._voice_seconds[index] = min(self._voice_seconds[index] + weight, MAX_VOICE_SECONDS)
+        rate = weight / self._voice_seconds[index]
         self._embeddings[index] += rate * (record["embedding"] - self._embeddings[index])
         self._cohort_scores[index] += rate * (record["cohort_score"] - self._cohort_scores[index])
         self._powers[index] = (1 - rate) * self._powers[index] + rate * math.exp(level)

@@ -1,7 +1,8 @@
 """With an enrolled target: the log odds that each recent window is theirs.
 
 A window is compared with the enrolment, and with the stream's other windows, which share its microphone and room. A
-logistic regression weighs those scores.
+logistic regression weighs those scores. The talker's position only pools windows: as a term of its own, it would make
+a target who has moved into another talker.
 """
 
 from collections.abc import Sequence
@@ -21,7 +22,7 @@ from rtsep.tracker.calibration import load_calibration
 from rtsep.tracker.history import Records
 from rtsep.voices.voice import Voice
 
-TERM_COUNT = 25
+TERM_COUNT = 22
 VOICE_HIGH_CUT_RATIO = 3 * HIGH_CUT_RATIO  # a voice's means keep some of their wideband prior
 # The log affinity of two windows is a weighted sum of three similarities.
 AFFINITY_WEIGHTS = (18.0, 6.0, 0.7)  # of the embeddings over their cohort scores; of the positions; of the levels
@@ -30,6 +31,9 @@ NEIGHBOUR_WEIGHT = 3.0  # in seconds: that of all a window's neighbours together
 # A pooled window is provisionally the target's if it scores over MIN_SCORE, and within SCORE_MARGIN of the best.
 MIN_SCORE = 0.1
 SCORE_MARGIN = 0.2
+KEPT_MARGINS = (0.4, 0.1)  # more for wideband speech that the refiner kept: with the bundled model; a pretrained one
+KEPT_RELEVANCE = 30.0  # the affinity of a few windows of one talker
+PROPAGATION_STEP_COUNT = 8
 SCORE_SLOPE = 25.0
 ENROLMENT_WEIGHT = 2.0  # in seconds, within the target's centroid
 
@@ -50,6 +54,19 @@ def _sum_embeddings(weights: Floats2, cosines: Floats2) -> tuple[Floats, Floats]
     return products.diagonal(), (products * weights).sum(1)
 
 
+def _propagate_kept_shares(kept_shares: Floats, affinity: Floats2) -> Floats:
+    """Raise each window's share to that of the earlier windows that sound like it.
+
+    The refiner often keeps a target whose microphone or room has changed for a second or two, and then drifts away.
+    """
+    earlier = np.tril(affinity)
+    earlier /= earlier.sum(1, keepdims=True) + KEPT_RELEVANCE
+    shares = kept_shares
+    for _ in range(PROPAGATION_STEP_COUNT):
+        shares = np.maximum(kept_shares, earlier @ shares)
+    return shares
+
+
 def _saturate[Values: (float, Floats)](seconds: Values, half_seconds: float) -> Values:
     return seconds / (seconds + half_seconds)
 
@@ -61,6 +78,7 @@ class Verifier:
         self.kind = "spectral" if target_sum is None else "enrolled"
         self._enrolled = np.zeros(model.size, np.float32) if target_sum is None else normalize_embedding(target_sum)
         self._rivals = np.array([self._enrolled, *(normalize_embedding(x) for x in other_sums if x is not None)])
+        self._kept_margin = KEPT_MARGINS[model.is_pretrained]
         self._is_narrowband = is_narrowband_voice(target)
         self._cohort_score = score_cohort(load_cohort(model)[self._is_narrowband], self._enrolled)
         self._calibration = load_calibration(model, self.kind, TERM_COUNT)
@@ -83,7 +101,9 @@ class Verifier:
         pooling = np.diag(seconds) + NEIGHBOUR_WEIGHT * affinity / (affinity.sum(1, keepdims=True) + 1)
         pooled_scores = pooling @ scores / np.sqrt(_sum_embeddings(pooling, cosines)[1] + 1e-6)
         best_score = np.average(pooled_scores, weights=np.exp(12 * pooled_scores) * weights)
-        target_weights = weights * expit(SCORE_SLOPE * (pooled_scores - max(best_score - SCORE_MARGIN, MIN_SCORE)))
+        kept_shares = _propagate_kept_shares(records["kept_share"], affinity)
+        margins = SCORE_MARGIN + self._kept_margin * expit(12 * (kept_shares - 0.7)) * ~records["is_narrowband"]
+        target_weights = weights * expit(SCORE_SLOPE * (pooled_scores - np.maximum(best_score - margins, MIN_SCORE)))
         other_weights = weights - target_weights
 
         # Compare each window with the two centroids of the windows that do not overlap it.
@@ -104,7 +124,7 @@ class Verifier:
             evidence * best_score,
             target_evidence * _saturate(other_seconds, 6) * (target_cosines - other_cosines),
             multiply_matrices(embeddings, self._rivals.T).max(1) - enrolled_cosines,
-            records["kept_share"],
+            kept_shares,
             records["window_speech"],
             records["is_narrowband"],
             records["is_narrowband"] != self._is_narrowband,
@@ -112,16 +132,14 @@ class Verifier:
             evidence,
             target_evidence,
             seconds,
-            target_weights @ (target_rows * positions).sum(1) / (target_weights.sum() + 1) ** 2,
         ]
-        for rows, class_weights, class_cosines, class_seconds in (
-            (target_rows, target_weights, target_cosines, target_seconds),
-            (other_rows, other_weights, other_cosines, other_seconds),
+        for class_weights, class_cosines, class_seconds in (
+            (target_weights, target_cosines, target_seconds),
+            (other_weights, other_cosines, other_seconds),
         ):
             known = _saturate(class_seconds, 1)
             level_distances = abs(levels - class_weights @ levels / (class_weights.sum() + 1e-9)).clip(max=3)
             terms += [known, known * (class_cosines - cohort_scores), known * level_distances]
-            terms += [(rows * positions).sum(1) / (class_seconds + 1)]
         return np.column_stack(np.broadcast_arrays(*terms, 1.0))
 
     def compute_log_odds(self, records: Records) -> NDArray[np.float64]:

@@ -125,7 +125,8 @@ def test_without_onnxruntime_the_default_is_the_bundled_model(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("speaker_model", "message"), [("missing.onnx", "No speaker model"), ("text.onnx", "not a speaker model"), (3, "path")]
+    ("speaker_model", "message"),
+    [("missing.onnx", "No speaker model"), ("text.onnx", "not a speaker model"), (3, "path")],
 )
 def test_an_unusable_model_is_refused(speaker_model, message):
     Path("text.onnx").write_text("not a model")
@@ -164,6 +165,8 @@ def measure_speech_share(audio):
 def test_the_speech_detector_tells_talkers_from_chords_and_hiss(real_speech, rng):
     seconds = np.arange(64000) / 16000
     pitches = 220 * 2 ** (rng.integers(12, size=(3, 8)) / 12).repeat(8000, 1)
-    chords = sum(np.sin(2 * np.pi * n * pitches * seconds).sum(0) / n for n in range(1, 6)) * np.exp(-3 * (seconds % 0.5))
+    chords = sum(np.sin(2 * np.pi * n * pitches * seconds).sum(0) / n for n in range(1, 6)) * np.exp(
+        -3 * (seconds % 0.5)
+    )
     assert min(map(measure_speech_share, real_speech.values())) > 0.9
     assert max(map(measure_speech_share, (chords, rng.standard_normal(64000)))) < 0.2

@@ -34,7 +34,9 @@ def get_tracker(separator):
 
 
 def test_the_discriminant_matches_a_direct_solution(rng):
-    frames = (rng.standard_normal((500, 20)) @ rng.standard_normal((20, 256)) + rng.normal(-9, 2, (500, 256))).astype("f4")
+    frames = (rng.standard_normal((500, 20)) @ rng.standard_normal((20, 256)) + rng.normal(-9, 2, (500, 256))).astype(
+        "f4"
+    )
     weights = rng.random(500).astype("f4")
     covariance = SpeechCovariance()
     for rows, row_weights in zip(np.split(frames, 20), np.split(weights, 20), strict=True):

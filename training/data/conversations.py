@@ -15,6 +15,7 @@ from training.data.recordings import (
     match_spectrum,
     normalize,
 )
+from training.data.whisper import synthesize_whisper
 
 STREAM_SECONDS = 32
 STREAM_SAMPLES = STREAM_SECONDS * SAMPLE_RATE
@@ -90,7 +91,7 @@ class _Scene:
         return start + count
 
     def add_turns(self, start: int, first_talker: int, has_third_talker: bool) -> None:
-        style = self.choose({"turns": 5, "long": 2.2, "overlap": 2 if self.is_enrolled else 0.5, "short": 0.7})
+        style = self.choose({"turns": 5, "long": 2.2, "overlap": 1.6 if self.is_enrolled else 0.5, "short": 0.7})
         random = self.recordings.random
         talker = first_talker
         while start < STREAM_SAMPLES:
@@ -109,7 +110,7 @@ class _Scene:
 
     def draw_enrolled_turns(self, start: int) -> list[float]:
         """Returns each talker's level in dB."""
-        if self.tag("late-target", 0.2):
+        if self.tag("late-target", 0.3):
             start = self.add_turn(COLLEAGUE, start, self.uniform(3, 14))
         self.add_turns(start, self.is_drawn(0.25), self.tag("third", 0.18))
         return [0, *(self.uniform(-14, 2) if self.is_drawn(0.6) else self.uniform(-3, 6) for _ in range(2))]
@@ -137,12 +138,12 @@ class _Scene:
         if self.tag("one-microphone", 0.3):
             wet[1:3] = (match_spectrum(x, self.speech[TARGET]) if x.any() else x for x in dry[1:3])
             self.enrolments[COLLEAGUE] = match_spectrum(self.enrolments[COLLEAGUE], self.speech[TARGET])
-        room = self.choose({"dry": 3.5, "shared-room": 4, "new-room": 2.5})
+        room = self.choose({"dry": 4, "shared-room": 4, "new-room": 2.5})
         if room != "dry":
             responses = [recordings.draw_room() for _ in range(3)]
             if self.tag("one-room", 0.35):
                 responses[1:] = (recordings.shift_position(responses[0], 0.25) for _ in range(2))
-            is_moving = self.tag("head-motion", 0.35)
+            is_moving = self.tag("head-motion", 0.18)
             wet[:3] = (
                 recordings.apply_room(x, r, is_moving) if x.any() else x for x, r in zip(wet, responses, strict=False)
             )
@@ -150,13 +151,13 @@ class _Scene:
                 self.enrolments[:2] = map(convolve, self.enrolments[:2], responses, strict=False)
         elif self.tag("enrolled-in-room", 0.1):
             self.enrolments[TARGET] = convolve(self.enrolments[TARGET], recordings.draw_room())
-        change = self.choose({"steady": 7, "move": 1.6, "microphone": 0.7, "whisper": 0.0 if self.is_enrolled else 0.9})
+        change = self.choose({"steady": 7, "move": 1.6, "microphone": 1.3, "whisper": 0.0 if self.is_enrolled else 0.9})
         if change == "move":
             wet[3] = convolve(dry[TARGET], recordings.draw_room())
-        elif change != "steady":
-            wet[3] = (recordings.synthesize_whisper if change == "whisper" else recordings.apply_microphone)(
-                wet[TARGET]
-            )
+        elif change == "microphone":
+            wet[3] = recordings.apply_microphone(wet[TARGET], 0.5)
+        elif change == "whisper":
+            wet[3] = synthesize_whisper(wet[TARGET], recordings.random)
         if self.tag("other-microphone", 0.2):
             self.enrolments[TARGET] = recordings.apply_microphone(self.enrolments[TARGET])
         if is_telephone := self.tag("telephone", 0.22):
@@ -166,7 +167,8 @@ class _Scene:
         sources = np.array([normalize(x) * np.mean(track != 0) ** 0.5 for x, track in zip(wet, dry, strict=True)])
         change_sample = STREAM_SAMPLES if change == "steady" else int(self.uniform(4, 24) * SAMPLE_RATE)
         sources[TARGET, change_sample:] = sources[3, :change_sample] = 0
-        sources[3] *= 10 ** ((self.uniform(-13, -5) if change == "whisper" else self.uniform(-8, 3)) / 20)
+        range_db = (-13, -5) if change == "whisper" else (-7, 3) if change == "move" and self.is_enrolled else (-3, 3)
+        sources[3] *= 10 ** (self.uniform(*range_db) / 20)
         return sources
 
     def draw_noise(self, interferer: Samples, opening_samples: int) -> Samples:
@@ -185,7 +187,11 @@ class _Scene:
         if self.tag("ambience", 0.45):
             noise += recordings.draw_noise(STREAM_SAMPLES, "demand", "ambience") * 10 ** (self.uniform(-35, -14) / 20)
         if self.tag("rumble", 0.2):
-            noise += recordings.draw_rumble(STREAM_SAMPLES) * 10 ** (self.uniform(-32, -10) / 20)
+            rumble = recordings.draw_rumble(STREAM_SAMPLES) * 10 ** (self.uniform(-32, -9) / 20)
+            if self.tag("rumble-stops", 0.3):  # as a fan does, which ran during the enrolment too
+                self.enrolments[TARGET] = normalize(self.enrolments[TARGET]) + rumble[: len(self.enrolments[TARGET])]
+                rumble[int(self.uniform(4, 20) * SAMPLE_RATE) :] = 0
+            noise += rumble
         if self.tag("bang", 0.06):
             start = int(self.uniform(2, 28) * SAMPLE_RATE)
             noise[start : start + 1600] += recordings.random.normal(0, self.uniform(3, 20), 1600)
@@ -198,7 +204,7 @@ class _Scene:
         )
         start = opening_samples + int(self.uniform(0, 0.7) * SAMPLE_RATE) * self.is_drawn(0.6)
         levels_db = self.draw_enrolled_turns(start) if self.is_enrolled else self.draw_unenrolled_turns(start)
-        company = self.choose({"colleague": 7.6, "alone": 1.1, "noise": 1.3})
+        company = self.choose({"colleague": 7.6, "alone": 1.2, "noise": 1.0})
         interferer = np.zeros(STREAM_SAMPLES, np.float32)
         if company == "noise":
             interferer = recordings.draw_noise(STREAM_SAMPLES, *["typing"] * self.is_drawn(0.6))

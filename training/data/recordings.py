@@ -6,7 +6,6 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 from scipy.fft import irfft, next_fast_len, rfft
-from scipy.linalg import solve_toeplitz
 from scipy.signal import lfilter, oaconvolve, resample_poly, welch
 
 from rtsep.constants import SAMPLE_RATE
@@ -125,13 +124,13 @@ class Recordings:
         """is_moving: the talker's head does, which changes the room's fine structure every second or two."""
         if not is_moving:
             return convolve(audio, response)
-        versions = [convolve(audio, self.shift_position(response, 0.03)) for _ in range(3)]
+        versions = [convolve(audio, self.shift_position(response, 0.015)) for _ in range(3)]
         choices = self.random.integers(3, size=len(audio) // 24000 + 2)
         positions = np.arange(len(audio)) / 24000
         weights = [np.interp(positions, np.arange(len(choices)), choices == index) ** 0.6 for index in range(3)]
         return np.multiply(weights, versions, dtype=np.float32).sum(0)
 
-    def apply_microphone(self, audio: NDArray[np.floating]) -> Samples:
+    def apply_microphone(self, audio: NDArray[np.floating], reflection_share: float = 0.15) -> Samples:
         """A random smooth equaliser, sometimes with a low cut or one reflection, at unit power."""
         points = self.random.normal(0, self.random.uniform(1, 5), EQUALISER_POINT_COUNT)
         points += self.random.normal(0, 4) * np.linspace(-1, 1, EQUALISER_POINT_COUNT)
@@ -140,21 +139,6 @@ class Recordings:
         if self.is_drawn(0.25):
             gains_db -= 10 * np.log10(1 + (self.random.uniform(80, 350) / (hz + 1)) ** 6).clip(0, 4)
         audio = apply_gains(audio.astype(np.float32), gains_db)
-        if self.is_drawn(0.15):
+        if self.is_drawn(reflection_share):
             audio = audio + self.random.uniform(0.3, 0.9) * np.roll(audio, self.random.integers(8, 100))
         return normalize(audio)
-
-    def synthesize_whisper(self, speech: Samples) -> Samples:
-        """Excite each frame's vocal tract filter with noise, at unit power."""
-        window = np.hanning(400)
-        speech = lfilter([1, -self.random.uniform(0.7, 0.99)], 1, speech)
-        order = self.random.integers(14, 24)
-        output = np.zeros(len(speech))
-        for start in range(0, len(speech) - len(window), 133):
-            correlation = irfft(abs(rfft(speech[start : start + len(window)] * window, 512)) ** 2)[: order + 1]
-            correlation[0] = 1.001 * correlation[0] + 1e-9
-            coefficients = solve_toeplitz(correlation[:-1], correlation[1:])
-            gain = max(correlation[0] - coefficients @ correlation[1:], 0) ** 0.5
-            excitation = self.random.standard_normal(len(window))
-            output[start : start + len(window)] += window * lfilter([gain], np.r_[1, -coefficients], excitation)
-        return normalize(output)

@@ -114,6 +114,7 @@ def _add_separate_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="how many people speak (estimated)",
     )
+    add("--save-voices", action="store_true", help="keep the voices found, as INPUT-speaker-1 and so on")
     add("--offline", action="store_true", help="learn the voices first and look ahead: better, and slower")
     add("--keep-channels", action="store_true", help="filter every channel alike instead of writing mono")
     add("--room-tone", action="store_true", help="keep the room's noise floor steady under the voices")

@@ -108,7 +108,7 @@ def create_backchannels(speech: list[Samples]) -> tuple[Samples, list[tuple[int,
 
 
 def measure_backchannels(corpus: Corpus) -> None:
-    """0.4 s of the listener's speech within a turn; how many have half their amplitude or more on the listener's track"""
+    """0.4 s of the listener's speech within a turn; how many keep half their amplitude on the right track"""
     gains = []
     for index, pair in enumerate(corpus.list_pairs()[::5]):
         sources, backchannels = create_backchannels([load_speech(speaker / "enrol.flac") for speaker in pair])

@@ -44,13 +44,13 @@ def adapt_voices(
     embeddings = whiten_embeddings(windows["embedding"], windows["is_narrowband"], model)
     labels = (embeddings @ cluster_windows(embeddings, windows["seconds"], None).T).argmax(1)
     # A speaker is learnt from their main source only: the others may hold them mixed with someone else.
-    main_indices = {label: np.bincount(source_indices[labels == label]).argmax() for label in np.unique(labels)}
+    main_indices = {label: int(np.bincount(source_indices[labels == label]).argmax()) for label in np.unique(labels)}
     groups = [windows[(labels == label) & (source_indices == index)] for label, index in main_indices.items()]
     scores = np.array([score_matches(groups, voice, model) for voice in voices]).T
     margins = scores - (np.array(list(main_indices.values()))[:, None] != np.arange(len(voices)))
     margins[scores < scores.max(0) - MAX_SCORE_DEFICIT] = -1
     known_speech: list[list[Samples]] = [[] for _ in voices]
-    unknown_speech = []
+    unknown_speech: list[Samples] = []
     for group, index, row in zip(groups, main_indices.values(), margins, strict=True):
         others = windows[source_indices == index]
         others = others[~np.isin(others["start"], group["start"])]

@@ -55,7 +55,7 @@ def _group_windows(embeddings: Floats2, seconds: Floats, speaker_count: int | No
         for _ in range(2):
             weights = _weigh_members(candidates, seconds)
             totals = weights.sum(1)
-            candidates = _reassign_windows(embeddings, weights[totals >= min(MIN_CLUSTER_SECONDS, totals.max())])
+            candidates = _reassign_windows(embeddings, weights[totals >= totals.max().clip(max=MIN_CLUSTER_SECONDS)])
         labels = max(labels, candidates, key=np.max)
         if labels.max() + 1 >= (speaker_count or 1):
             break

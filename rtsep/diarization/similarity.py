@@ -35,7 +35,8 @@ def _fit_whitening(model: SpeakerModel) -> tuple[Floats2, Floats2]:
     """The cohort's wideband and narrowband means (2, size), and the matrix (size, size)."""
     cohort = np.array(load_cohort(model))
     means = cohort.mean(1)
-    variances, vectors = np.linalg.eigh(np.cov(np.vstack(cohort - means[:, None]).T, dtype=np.float32))
+    deviations = (cohort - means[:, None]).reshape(-1, model.size)
+    variances, vectors = np.linalg.eigh(deviations.T @ deviations)
     return means, vectors / np.sqrt(variances / variances.mean() + RIDGE)
 
 

@@ -74,12 +74,13 @@ def _analyze_frames(samples: Samples, grid: StepGrid) -> tuple[Floats2, Floats, 
     frame_count = grid.count * FRAMES_PER_STEP
     padded = np.pad(samples, (0, 2 * grid.sample_rate // STEPS_PER_SECOND), "edge")
     capacity = frame_count + 3 * FRAMES_PER_STEP
-    outputs = np.empty((capacity, BIN_COUNT), np.float32), np.empty(capacity), np.empty(capacity, np.int64)
-    analyze_block(FrontEnd(grid.sample_rate), padded, *outputs)
-    log_powers, powers, bandwidths = (x[1 : frame_count + 1] for x in outputs)  # frame t + 1 is centred within hop t
-    log_powers = log_powers[:, :REFINER_BIN_COUNT]
-    log_levels = np.log((powers + 1e-30) / np.exp(log_powers).mean(1)).astype(np.float32)
-    return log_powers, log_levels, bandwidths[::FRAMES_PER_STEP] != WIDEBAND
+    log_powers = np.empty((capacity, BIN_COUNT), np.float32)
+    powers, bandwidths = np.empty(capacity), np.empty(capacity, np.int64)
+    analyze_block(FrontEnd(grid.sample_rate), padded, log_powers, powers, bandwidths)
+    frames = slice(1, frame_count + 1)  # frame t + 1 is centred within hop t
+    log_powers = log_powers[frames, :REFINER_BIN_COUNT]
+    log_levels = np.log((powers[frames] + 1e-30) / np.exp(log_powers).mean(1)).astype(np.float32)
+    return log_powers, log_levels, bandwidths[frames][::FRAMES_PER_STEP] != WIDEBAND
 
 
 def _encode_steps(log_powers: Floats2) -> tuple[Floats2, Floats]:

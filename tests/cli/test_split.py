@@ -100,10 +100,7 @@ def test_a_musical_intro_is_on_no_track_and_in_no_turn(cli, target, rng):
     assert float(labels.split()[0]) > 4.7
 
 
-THIRD_TALKER_XFAIL = pytest.mark.xfail(strict=True, reason="the engine takes the third talker for speakerB")
-
-
-@pytest.mark.parametrize("talker_count", [2, pytest.param(3, marks=THIRD_TALKER_XFAIL)])
+@pytest.mark.parametrize("talker_count", [2, 3])
 def test_two_targets_claim_only_their_own_turns(cli, conversation, talker_count):
     soundfile.write("talk.wav", conversation.sum(0)[: 64000 * talker_count], 16000)
     labels = cli("separate", "talk.wav", "--target", "speakerA", "--target", "speakerB", "--labels", "-")[0]
@@ -188,7 +185,6 @@ def test_room_tone_is_steady_through_pauses_and_other_speakers(cli, target, coll
     assert_allclose(output + soundfile.read("rest.wav")[0], speech + noise, atol=1e-6)
 
 
-@pytest.mark.xfail(strict=True, reason="the gate keeps half of a stranger from the targets' studio")
 def test_a_lone_stranger_is_given_to_neither_of_two_targets(cli, real_speech, stranger):
     for name in ("speakerC", "speakerD"):
         rtsep.enroll(real_speech[name], 16000).save(f"{name}.voice")
@@ -197,7 +193,6 @@ def test_a_lone_stranger_is_given_to_neither_of_two_targets(cli, real_speech, st
     assert soundfile.read("out.wav")[0].std() < 0.1 * stranger.std()
 
 
-@pytest.mark.xfail(strict=True, reason="the engine keeps part of a stranger from the targets' studio")
 def test_a_lone_stranger_of_one_targets_sex_is_given_to_neither(cli, colleague):
     soundfile.write("talk.wav", colleague, 16000)
     cli("separate", "talk.wav", "--target", "speakerA", "--target", "speakerB", "-o", "out.wav")

@@ -6,6 +6,7 @@ from scipy.cluster.hierarchy import fcluster, linkage
 from scipy.spatial.distance import squareform
 
 from rtsep.constants import MAX_OTHERS
+from rtsep.diarization.similarity import Thresholds
 from rtsep.native.structs import Floats, Floats2
 from rtsep.speaker.embedding import normalize_embedding
 
@@ -13,15 +14,15 @@ type Labels = NDArray[np.integer]
 
 MAX_SPEAKERS = MAX_OTHERS + 1
 MAX_LINKED_WINDOWS = 2000  # the linkage takes quadratic time and memory, so it runs on this many, evenly spread
-WINDOW_DISTANCES = (
-    0.7,
-    0.62,
-    0.54,
-)  # within a cluster. The lower ones serve a speaker_count that the first falls under
-MIN_CLUSTER_SECONDS = 3.0
+DISTANCE_SCALES = (1.0, 0.9, 0.8, 0.7)  # of window_distance, tried in turn until there are speaker_count clusters
+MIN_CLUSTER_SHARE = 0.2  # of the speech, but within:
+MIN_CLUSTER_SECONDS = (2.0, 3.0)
 MIN_CLUSTER_COSINE = 0.15  # the floor of the mean cosine within a cluster, which is a divisor
-SAME_SPEAKER_SIMILARITY = 0.52  # the mean cosine between two clusters, relative to those within them
 MIN_ADJACENT_SHARE = 0.5  # of a speaker's windows, next to another of theirs. A cluster of overlaps is scattered
+
+
+def _compute_min_seconds(seconds: Floats) -> float:
+    return float(np.clip(MIN_CLUSTER_SHARE * seconds.sum(), *MIN_CLUSTER_SECONDS))
 
 
 def _weigh_members(labels: Labels, seconds: Floats) -> Floats2:
@@ -46,40 +47,41 @@ def _link_clusters(embeddings: Floats2, weights: Floats2) -> NDArray[np.float64]
     return linkage(squareform((1 - products / np.outer(scales, scales)).clip(0), checks=False), "average")
 
 
-def _group_windows(embeddings: Floats2, seconds: Floats, speaker_count: int | None) -> Labels:
+def _group_windows(embeddings: Floats2, seconds: Floats, thresholds: Thresholds, speaker_count: int | None) -> Labels:
+    min_seconds = _compute_min_seconds(seconds)
     stride = -(-len(embeddings) // MAX_LINKED_WINDOWS)
     tree = linkage(embeddings[::stride], "average", "cosine")
     labels = np.zeros(len(embeddings), int)
-    for distance in WINDOW_DISTANCES:
-        candidates = fcluster(tree, distance, "distance").repeat(stride)[: len(embeddings)]
+    for scale in DISTANCE_SCALES:
+        candidates = fcluster(tree, scale * thresholds.window_distance, "distance").repeat(stride)[: len(embeddings)]
         for _ in range(2):
             weights = _weigh_members(candidates, seconds)
             totals = weights.sum(1)
-            candidates = _reassign_windows(embeddings, weights[totals >= totals.max().clip(max=MIN_CLUSTER_SECONDS)])
+            candidates = _reassign_windows(embeddings, weights[totals >= totals.max().clip(max=min_seconds)])
         labels = max(labels, candidates, key=np.max)
         if labels.max() + 1 >= (speaker_count or 1):
             break
     if not labels.any():
         return labels
     tree = _link_clusters(embeddings, _weigh_members(labels, seconds))
-    groups = fcluster(tree, 1 - SAME_SPEAKER_SIMILARITY, "distance")
+    groups = fcluster(tree, 1 - thresholds.same_speaker, "distance")
     if speaker_count and groups.max() < speaker_count:
         groups = fcluster(tree, speaker_count, "maxclust")
     return groups[labels]
 
 
-def cluster_windows(embeddings: Floats2, seconds: Floats, speaker_count: int | None) -> Floats2:
+def cluster_windows(embeddings: Floats2, seconds: Floats, thresholds: Thresholds, speaker_count: int | None) -> Floats2:
     """The unit-length centroids (speakers, size) of unit-length embeddings (windows, size), which are in time order.
 
     seconds: each window's. speaker_count: how many speakers to find if there is enough speech, or None to estimate it.
     """
     if len(embeddings) < 2:
         return embeddings
-    labels = _group_windows(embeddings, seconds, speaker_count)
+    labels = _group_windows(embeddings, seconds, thresholds, speaker_count)
     weights = _weigh_members(labels, seconds)
     totals = weights.sum(1)
     is_same = np.diff(labels) == 0
     adjacent_totals = weights @ (np.r_[is_same, False] | np.r_[False, is_same])
-    is_speaker = (totals >= MIN_CLUSTER_SECONDS) & (adjacent_totals >= MIN_ADJACENT_SHARE * totals)
+    is_speaker = (totals >= _compute_min_seconds(seconds)) & (adjacent_totals >= MIN_ADJACENT_SHARE * totals)
     ranked = np.lexsort((-totals, ~is_speaker))
     return normalize_embedding(weights[ranked[: speaker_count or is_speaker.sum().clip(1, MAX_SPEAKERS)]] @ embeddings)

@@ -1,4 +1,4 @@
-"""Compare embeddings, without what the cohort's voices have in common or often differ in, such as sex and bandwidth."""
+"""Compare a speaker model's embeddings, less what the cohort's voices have in common."""
 
 from collections.abc import Sequence
 from functools import cache
@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from rtsep.constants import EMBEDDING_PART_SIZE
 from rtsep.diarization.windows import Windows
 from rtsep.native.structs import Floats2
 from rtsep.speaker.cohort import load_cohort
@@ -17,17 +18,19 @@ from rtsep.tracker.verifier import is_narrowband_voice
 from rtsep.voices.voice import Voice
 
 RIDGE = 1.0  # of the whitening, relative to the cohort's mean variance
+SUPERVECTOR_WEIGHT = 0.5  # within one recording: that part of the bundled embedding also describes the room
 
 
-class MatchThresholds(NamedTuple):
-    """Cosines between an enrolled voice and a speaker in another recording."""
-
+class Thresholds(NamedTuple):
+    window_distance: float  # the mean cosine distance within a cluster
+    same_speaker: float  # the mean cosine between two clusters, relative to those within them
+    # Cosines between an enrolled voice and a speaker in another recording
     mismatch: float
     match: float
 
 
-PRETRAINED_THRESHOLDS = MatchThresholds(0.22, 0.38)
-BUNDLED_THRESHOLDS = MatchThresholds(0.12, 0.32)
+def get_thresholds(model: SpeakerModel) -> Thresholds:
+    return Thresholds(0.7, 0.52, 0.22, 0.44) if model.is_pretrained else Thresholds(0.5, 0.65, 0.1, 0.32)
 
 
 @cache
@@ -40,10 +43,19 @@ def _fit_whitening(model: SpeakerModel) -> tuple[Floats2, Floats2]:
     return means, vectors / np.sqrt(variances / variances.mean() + RIDGE)
 
 
-def whiten_embeddings(embeddings: Floats2, is_narrowband: ArrayLike, model: SpeakerModel) -> Floats2:
+def _whiten_embeddings(embeddings: Floats2, is_narrowband: ArrayLike, model: SpeakerModel) -> Floats2:
     """(..., size), of unit length."""
     means, matrix = _fit_whitening(model)
     return normalize_embedding((normalize_embedding(embeddings) - means[np.asarray(is_narrowband, int)]) @ matrix)
+
+
+def project_windows(windows: Windows, model: SpeakerModel) -> Floats2:
+    """(windows, size): unit-length vectors whose cosines compare the speakers of one recording."""
+    if model.is_pretrained:
+        return _whiten_embeddings(windows["embedding"], windows["is_narrowband"], model)
+    deviations = windows["embedding"] - _fit_whitening(model)[0][windows["is_narrowband"].astype(int)]
+    deviations[:, EMBEDDING_PART_SIZE:] *= SUPERVECTOR_WEIGHT
+    return normalize_embedding(deviations)
 
 
 def score_matches(groups: Sequence[Windows], voice: Voice, model: SpeakerModel) -> list[float]:
@@ -54,11 +66,11 @@ def score_matches(groups: Sequence[Windows], voice: Voice, model: SpeakerModel) 
     model = select_speaker_model(voice, model)
     if (enrolled_sum := model.get_enrolled_sum(add_preset_embedding(voice, model))) is None:
         return [0.0] * len(groups)
-    enrolled = whiten_embeddings(enrolled_sum, is_narrowband_voice(voice), model)
+    enrolled = _whiten_embeddings(enrolled_sum, is_narrowband_voice(voice), model)
     field = "embedding" if model.is_pretrained else "encoder_embedding"
-    mismatch, match = PRETRAINED_THRESHOLDS if model.is_pretrained else BUNDLED_THRESHOLDS
+    *_, mismatch, match = get_thresholds(model)
     speakers = (
-        whiten_embeddings(group["seconds"] @ group[field], group["is_narrowband"].mean() > 0.5, model)
+        _whiten_embeddings(group["seconds"] @ group[field], group["is_narrowband"].mean() > 0.5, model)
         for group in groups
     )
     return [(float(speaker @ enrolled) - mismatch) / (match - mismatch) for speaker in speakers]

@@ -12,7 +12,7 @@ from scipy.optimize import linear_sum_assignment
 
 from rtsep.constants import FRAMES_PER_SECOND, REFINER_BIN_COUNT, SAMPLE_RATE
 from rtsep.diarization.clustering import MAX_SPEAKERS, cluster_windows
-from rtsep.diarization.similarity import score_matches, whiten_embeddings
+from rtsep.diarization.similarity import get_thresholds, project_windows, score_matches
 from rtsep.diarization.windows import Windows, cut_windows, embed_windows
 from rtsep.enrolment import enroll
 from rtsep.errors import RtsepError
@@ -96,8 +96,8 @@ def find_speakers(
     windows = embed_windows(read_blocks(), sample_rate, model, worker_count)
     if not len(windows):
         return None
-    embeddings = whiten_embeddings(windows["embedding"], windows["is_narrowband"], model)
-    cosines = embeddings @ cluster_windows(embeddings, windows["seconds"], speaker_count).T
+    embeddings = project_windows(windows, model)
+    cosines = embeddings @ cluster_windows(embeddings, windows["seconds"], get_thresholds(model), speaker_count).T
     groups = _select_solo_windows(windows, cosines)
     voices = {}
     log_powers = []

@@ -8,7 +8,7 @@ from threading import Event
 import numpy as np
 from scipy.ndimage import maximum_filter1d, uniform_filter1d
 
-from rtsep.config import Config
+from rtsep.config import Config, resolve_other_voices
 from rtsep.multitrack.activity import (
     Array,
     compute_activity,
@@ -19,7 +19,7 @@ from rtsep.multitrack.activity import (
 )
 from rtsep.multitrack.allocation import allocate_bins
 from rtsep.multitrack.chunks import Chunk, crossfade_chunks, split_into_chunks
-from rtsep.multitrack.estimates import SpeakerEstimates
+from rtsep.multitrack.estimates import SpeakerEstimates, run_engine
 from rtsep.multitrack.identity import RecordingIdentity, score_embeddings
 from rtsep.multitrack.spectra import filter_blocks
 from rtsep.multitrack.steps import STEPS_PER_SECOND, Mask, StepFeatures, StepGrid, analyze_steps
@@ -40,8 +40,7 @@ SHARE_STEPS = 13  # over which those two shares are measured
 HOLD_STEPS = 2  # a track stays open this long on each side of its speaker's activity
 MIN_AUDIBLE_SHARE = 0.03  # of the mixture's power, above which an active speaker counts as audible
 MIN_NOISE_RATIO = 0.3  # likewise, to the noise floor
-SPEECH_STEPS = 7  # sound further than this from any step of speech is in no turn
-MUTE_STEPS = 12  # and further than this, on no track
+SPEECH_STEPS = 7  # sound further than this from any step of speech is on no track
 
 # Takes the voices, the samples of each one's estimate and then of the residual, and their rate. Returns the voices
 # adapted to those samples, followed by one for each unknown talker.
@@ -80,8 +79,9 @@ class MultitrackSeparator:
         identity: RecordingIdentity | AdaptVoices,
         worker_count: int,
     ) -> None:
-        # `identity` has used the speaker model. In each of the engine's runs it would cost four times as much again.
-        self._config = replace(config, strength=1.0, speaker_model=load_speaker_model(None))
+        self._streaming_config = replace(config, strength=1.0)
+        # Voices that were learnt from the recording need no pretrained model, which would cost more than the engine.
+        self._config = replace(self._streaming_config, speaker_model=load_speaker_model(None))
         self._voices = list(voices)
         self._sample_rate = sample_rate
         self._identity = identity
@@ -101,8 +101,11 @@ class MultitrackSeparator:
     def _adapt_to_chunk(
         self, mixture: Samples, grid: StepGrid, features: StepFeatures, adapt: AdaptVoices
     ) -> list[Voice]:
-        # Each voice first runs alone, against `anyone`: against the other voices, one of them would take any stranger.
-        estimates = np.vstack([self._estimate_all(mixture, grid, [voice], 0) for voice in self._voices])
+        # Each voice first runs as in a stream, against `anyone`: against the other voices, one would take any stranger.
+        configs = (
+            replace(self._streaming_config, target=voice, others=resolve_other_voices(())) for voice in self._voices
+        )
+        estimates = np.vstack([run_engine(config, self._sample_rate, mixture) for config in configs])
         activity = compute_activity(mixture, estimates, score_embeddings(features, self._voices), grid)
         estimates *= [grid.interpolate(row) for row in activity]
         parts = [*estimates, mixture - estimates.sum(0)]
@@ -143,9 +146,9 @@ class MultitrackSeparator:
             scores = score_embeddings(features, voices)
             estimates = self._estimate_all(mixture, grid, voices, len(self._voices))
         activity = compute_activity(mixture, estimates, scores, grid)
-        is_speech = detect_speech(features.speech_probabilities)
+        is_speech = _dilate(detect_speech(features.speech_probabilities), SPEECH_STEPS)
         for row, probabilities in zip(estimates, activity, strict=True):
-            row *= grid.interpolate(_dilate(probabilities, HOLD_STEPS) * _dilate(is_speech, MUTE_STEPS))
+            row *= grid.interpolate(_dilate(probabilities, HOLD_STEPS) * is_speech)
         parts = filter_blocks(
             [np.vstack([mixture, estimates])], self._sample_rate, lambda rows, _: allocate_bins(rows[0], rows[1:])
         )
@@ -155,7 +158,7 @@ class MultitrackSeparator:
         min_power = np.maximum(
             MIN_AUDIBLE_SHARE * mixture_power, MIN_NOISE_RATIO * estimate_noise_power(mixture, self._sample_rate)
         )
-        powers *= (activity[: len(tracks)] > 0.5) & (powers > min_power) & _dilate(is_speech, SPEECH_STEPS)
+        powers *= (activity[: len(tracks)] > 0.5) & (powers > min_power) & is_speech
         return chunk._replace(samples=np.vstack([chunk.samples, tracks])), powers[:, grid.convert_slice(chunk.core)]
 
     def separate_blocks(self, blocks: Iterable[Samples]) -> Iterator[Samples]:

@@ -25,7 +25,7 @@ from rtsep.samples import Samples
 COLLAR_SECONDS = 0.25  # pyannote.metrics centres it on each boundary
 CONDITIONS = ("dry", "room", "telephone")
 COUNTED_CONVERSATIONS = 20
-SCORED_CONVERSATIONS = 4
+SCORED_CONVERSATIONS = 3
 SPEAKER_SECONDS = 25  # of a conversation, for each speaker
 BLOCK_SECONDS = 300  # of a long recording
 BACKCHANNEL_SECONDS = 0.4

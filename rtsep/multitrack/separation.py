@@ -41,6 +41,7 @@ HOLD_STEPS = 2  # a track stays open this long on each side of its speaker's act
 MIN_AUDIBLE_SHARE = 0.03  # of the mixture's power, above which an active speaker counts as audible
 MIN_NOISE_RATIO = 0.3  # likewise, to the noise floor
 SPEECH_STEPS = 7  # sound further than this from any step of speech is on no track
+TURN_STEPS = 2  # and further than this, in no turn
 
 # Takes the voices, the samples of each one's estimate and then of the residual, and their rate. Returns the voices
 # adapted to those samples, followed by one for each unknown talker.
@@ -91,7 +92,7 @@ class MultitrackSeparator:
 
     def _estimate_all(self, mixture: Samples, grid: StepGrid, voices: list[Voice], reversed_count: int) -> Samples:
         """Run every voice forwards over the whole chunk, and the first reversed_count of them backwards too."""
-        estimates = SpeakerEstimates(mixture, grid, voices, self._config, self._stop_event)
+        estimates = SpeakerEstimates(mixture, grid, voices, self._config, self._stop_event, uses_tracker=True)
         is_included = np.ones((len(voices), grid.count), bool)
         estimates.add_runs(is_included, is_reversed=False)
         is_included[reversed_count:] = False
@@ -119,7 +120,9 @@ class MultitrackSeparator:
         that leaves much of the mixture unexplained, everyone else runs as well.
         """
         probabilities = compute_solo_probabilities(scores)
-        estimates = SpeakerEstimates(mixture, grid, self._voices, self._config, self._stop_event)
+        estimates = SpeakerEstimates(
+            mixture, grid, self._voices, self._config, self._stop_event, uses_tracker=len(scores) == 1
+        )
         is_likely = _dilate(probabilities > MIN_SOLO_PROBABILITY, CONTEXT_STEPS)
         estimates.add_runs(is_likely, is_reversed=False)
         is_contested = _find_unexplained_steps(mixture, estimates.compute_means(), probabilities, grid)
@@ -146,9 +149,9 @@ class MultitrackSeparator:
             scores = score_embeddings(features, voices)
             estimates = self._estimate_all(mixture, grid, voices, len(self._voices))
         activity = compute_activity(mixture, estimates, scores, grid)
-        is_speech = _dilate(detect_speech(features.speech_probabilities), SPEECH_STEPS)
+        is_speech = detect_speech(features.speech_probabilities)
         for row, probabilities in zip(estimates, activity, strict=True):
-            row *= grid.interpolate(_dilate(probabilities, HOLD_STEPS) * is_speech)
+            row *= grid.interpolate(_dilate(probabilities, HOLD_STEPS) * _dilate(is_speech, SPEECH_STEPS))
         parts = filter_blocks(
             [np.vstack([mixture, estimates])], self._sample_rate, lambda rows, _: allocate_bins(rows[0], rows[1:])
         )
@@ -158,7 +161,7 @@ class MultitrackSeparator:
         min_power = np.maximum(
             MIN_AUDIBLE_SHARE * mixture_power, MIN_NOISE_RATIO * estimate_noise_power(mixture, self._sample_rate)
         )
-        powers *= (activity[: len(tracks)] > 0.5) & (powers > min_power) & is_speech
+        powers *= (activity[: len(tracks)] > 0.5) & (powers > min_power) & _dilate(is_speech, TURN_STEPS)
         return chunk._replace(samples=np.vstack([chunk.samples, tracks])), powers[:, grid.convert_slice(chunk.core)]
 
     def separate_blocks(self, blocks: Iterable[Samples]) -> Iterator[Samples]:

@@ -6,8 +6,8 @@ from contextlib import suppress
 
 import numpy as np
 
-from rtsep.diarization.clustering import cluster_windows
-from rtsep.diarization.similarity import get_thresholds, project_windows, score_matches
+from rtsep.diarization.clustering import compute_speaker_cosines
+from rtsep.diarization.similarity import score_matches
 from rtsep.diarization.windows import Windows, embed_steps, mask_windows
 from rtsep.enrolment import enroll
 from rtsep.errors import RtsepError
@@ -39,8 +39,7 @@ def _divide_source(source: Samples, sample_rate: int, model: SpeakerModel) -> It
     grid = StepGrid(len(source), sample_rate)
     windows = embed_steps(analyze_steps(source, grid), slice(None), model)
     if len(windows):
-        embeddings = project_windows(windows, model)
-        labels = (embeddings @ cluster_windows(embeddings, windows["seconds"], get_thresholds(model), None).T).argmax(1)
+        labels = compute_speaker_cosines(windows, model).argmax(1)
         for label in np.unique(labels):
             yield (
                 windows[labels == label],

@@ -6,9 +6,11 @@ from scipy.cluster.hierarchy import fcluster, linkage
 from scipy.spatial.distance import squareform
 
 from rtsep.constants import MAX_OTHERS
-from rtsep.diarization.similarity import Thresholds
+from rtsep.diarization.similarity import Thresholds, get_thresholds, project_windows
+from rtsep.diarization.windows import Windows
 from rtsep.native.structs import Floats, Floats2
 from rtsep.speaker.embedding import normalize_embedding
+from rtsep.speaker.models import SpeakerModel
 
 type Labels = NDArray[np.integer]
 
@@ -85,3 +87,10 @@ def cluster_windows(embeddings: Floats2, seconds: Floats, thresholds: Thresholds
     is_speaker = (totals >= _compute_min_seconds(seconds)) & (adjacent_totals >= MIN_ADJACENT_SHARE * totals)
     ranked = np.lexsort((-totals, ~is_speaker))
     return normalize_embedding(weights[ranked[: speaker_count or is_speaker.sum().clip(1, MAX_SPEAKERS)]] @ embeddings)
+
+
+def compute_speaker_cosines(windows: Windows, model: SpeakerModel, speaker_count: int | None = None) -> Floats2:
+    """(windows, speakers): each window's cosine to each speaker who is found among them."""
+    embeddings = project_windows(windows, model)
+    thresholds = get_thresholds(model, windows["is_narrowband"].mean() > 0.5)
+    return embeddings @ cluster_windows(embeddings, windows["seconds"], thresholds, speaker_count).T

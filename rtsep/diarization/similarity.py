@@ -29,8 +29,11 @@ class Thresholds(NamedTuple):
     match: float
 
 
-def get_thresholds(model: SpeakerModel) -> Thresholds:
-    return Thresholds(0.7, 0.52, 0.22, 0.44) if model.is_pretrained else Thresholds(0.5, 0.65, 0.1, 0.32)
+def get_thresholds(model: SpeakerModel, is_narrowband: bool = False) -> Thresholds:
+    """A telephone line makes two voices more similar to the pretrained model."""
+    if model.is_pretrained:
+        return Thresholds(0.7, 0.58 if is_narrowband else 0.52, 0.22, 0.44)
+    return Thresholds(0.5, 0.65, 0.1, 0.32)
 
 
 @cache

@@ -11,8 +11,8 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from rtsep.constants import FRAMES_PER_SECOND, REFINER_BIN_COUNT, SAMPLE_RATE
-from rtsep.diarization.clustering import MAX_SPEAKERS, cluster_windows
-from rtsep.diarization.similarity import get_thresholds, project_windows, score_matches
+from rtsep.diarization.clustering import MAX_SPEAKERS, compute_speaker_cosines
+from rtsep.diarization.similarity import score_matches
 from rtsep.diarization.windows import Windows, cut_windows, embed_windows
 from rtsep.enrolment import enroll
 from rtsep.errors import RtsepError
@@ -96,8 +96,7 @@ def find_speakers(
     windows = embed_windows(read_blocks(), sample_rate, model, worker_count)
     if not len(windows):
         return None
-    embeddings = project_windows(windows, model)
-    cosines = embeddings @ cluster_windows(embeddings, windows["seconds"], get_thresholds(model), speaker_count).T
+    cosines = compute_speaker_cosines(windows, model, speaker_count)
     groups = _select_solo_windows(windows, cosines)
     voices = {}
     log_powers = []

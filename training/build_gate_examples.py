@@ -12,8 +12,7 @@ from rtsep.constants import HOP_SAMPLES, SAMPLE_RATE, WINDOW_SAMPLES
 from rtsep.dsp.frontend import HANN
 from rtsep.engine import Engine, process_until_waiting
 from rtsep.gate.features import FEATURE_COUNT
-from rtsep.gate.network import OUTPUT_COUNT
-from rtsep.nn.layers import Int8Linear
+from rtsep.multitrack.estimates import create_open_gate
 from rtsep.samples import Samples
 from rtsep.speaker.cohort import load_cohort
 from rtsep.speaker.models import SpeakerModel, load_speaker_model
@@ -43,10 +42,7 @@ def run_engine(engine: Engine, audio: Samples) -> tuple[NDArray[np.float16], Sam
 def create_ungated_engine(target: Voice | None, others: list[Voice], model: SpeakerModel) -> Engine:
     """Its gate passes the refined signal and none of the residual. Nothing upstream depends on the gate."""
     engine = Engine(create_config(target, others, speaker_model=model), SAMPLE_RATE)
-    layer = engine.gate.weights.output.output
-    engine.gate.weights.output.output = Int8Linear(
-        np.zeros((OUTPUT_COUNT, 2 * layer.panels.shape[1]), np.float32), np.array([20, -20, 20, 0], np.float32)
-    )
+    engine.gate.weights = create_open_gate()
     return engine
 
 
@@ -78,7 +74,7 @@ def main() -> None:
     simulated_model = SimulatedModel(arguments.seed)
     load_cohort(simulated_model)
     for index, (conversation, target, others) in enumerate(generate_enrolled_conversations(arguments)):
-        if random.random() < PRETRAINED_SHARE:
+        if random.random() < PRETRAINED_SHARE / (3 if arguments.studio else 1):
             voices = simulated_model.start_conversation(conversation, [target, *others] if target else [])
             engine = create_ungated_engine(target and voices[0], voices[1:], simulated_model)
             simulated_model.queue = engine.frame_tracker.queue

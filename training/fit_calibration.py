@@ -33,7 +33,7 @@ PAIRS_PER_STREAM = 60
 # this many nats more, with the bundled model and with a pretrained one.
 KEPT_TARGET_NATS = (1.6, 0.6)
 
-type Example = tuple[NDArray[np.float64], bool, float]  # the terms, the label and the weight
+type Example = tuple[NDArray[np.floating], bool, float]  # the terms, the label and the weight
 
 
 class Stream(NamedTuple):
@@ -93,7 +93,7 @@ def list_pair_examples(stream: Stream, random: np.random.Generator) -> Iterator[
             cosine = np.dot(*(normalize_embedding(x["embedding"].mean(0)) for x in (first, second)))
             cohort_score = (first["cohort_score"].mean() + second["cohort_score"].mean()) / 2
             seconds = (x["seconds"][0] + (len(x) - 1) / 4 for x in (first, second))
-            yield compute_pair_terms(cosine, cohort_score, *seconds), indices[0] == indices[1], 1.0
+            yield compute_pair_terms(cosine, cohort_score, *seconds), bool(indices[0] == indices[1]), 1.0
 
 
 def fit_regression(examples: Sequence[Example]) -> NDArray[np.float64]:

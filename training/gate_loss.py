@@ -10,15 +10,17 @@ WINDOW_FRAMES = 16
 OVERLAP_WINDOW_FRAMES = 50
 ONSET_FRAMES = 35  # muting counts double for this long after a pause
 AUDIBLE_POWER = 0.01
-MUTING_WEIGHT = 5.0
+MUTING_WEIGHT = 6.0
 # The leak in dB is nearly flat while the gate is open, so the amplitude of the others' restored speech counts too.
 RESTORATION_WEIGHT = 1.2
+UNENROLLED_LEAK_FACTOR = 2.5  # those streams have few others, since every near talker is kept
 DISTORTION_WEIGHT = 0.25
 OVERLAP_WEIGHT = 2.0
+DEVIATION_WEIGHT = 0.7  # in overlap, from passing the refiner's output unchanged
 ACTIVITY_WEIGHT = 0.5
 SATURATION_WEIGHT = 0.002
 MAX_GAIN_LOGIT = 7.0  # a gain beyond it gets too little gradient to come back
-TERM_NAMES = ("muting", "distortion", "leak", "restoration", "overlap", "activity", "saturation")
+TERM_NAMES = ("muting", "distortion", "leak", "restoration", "overlap", "deviation", "activity", "saturation")
 
 
 class Powers(NamedTuple):
@@ -58,15 +60,20 @@ def _find_onsets(target: Tensor) -> Tensor:
     return dilate_forwards((dilate_forwards(target) < AUDIBLE_POWER).float())
 
 
-def compute_loss_terms(logits: Tensor, products: Tensor, muting_weight: float) -> Tensor:
-    """One value for each of TERM_NAMES. Each is a mean over its own windows, so rare kinds are not drowned."""
+def compute_loss_terms(logits: Tensor, products: Tensor, is_unenrolled: Tensor, muting_weight: float) -> Tensor:
+    """One value for each of TERM_NAMES. Each is a mean over its own windows, so rare kinds are not drowned.
+
+    is_unenrolled: (B, 1).
+    """
     frames = compute_powers(logits, products)
     windows = frames.pool(WINDOW_FRAMES)
     is_solo = (windows.target > AUDIBLE_POWER) & (windows.other < 0.1 * windows.target)
     solo_weights = is_solo * (windows.target / 0.2).clamp(max=1).sqrt()
     attenuation = (0.9 - windows.correlation / (windows.target + 1e-6)).clamp(0, 1)
     other_weights = (windows.target < 0.01 * windows.other) * (windows.other / 0.02).clamp(max=1)
-    restored = _pool(logits[..., 1].sigmoid() ** 2 * products[..., 2], WINDOW_FRAMES)
+    a, b = logits[..., :2].sigmoid().unbind(-1)
+    restored = _pool(b**2 * products[..., 2], WINDOW_FRAMES)
+    other_weights = other_weights * torch.where(is_unenrolled, UNENROLLED_LEAK_FACTOR, 1.0)
     long_windows = frames.pool(OVERLAP_WINDOW_FRAMES)
     is_overlap = (long_windows.target > 5 * AUDIBLE_POWER) & (long_windows.other > 0.05 * long_windows.target)
     activity = torch.stack([frames.target, frames.other], -1) > AUDIBLE_POWER
@@ -76,6 +83,7 @@ def compute_loss_terms(logits: Tensor, products: Tensor, muting_weight: float) -
         _average(1 + torch.log10(windows.output / (windows.other + 1e-9) + 0.004) / 2.4, other_weights),
         RESTORATION_WEIGHT * _average((restored / (windows.other + 1e-9) + 1e-4).clamp(max=2).sqrt(), other_weights),
         OVERLAP_WEIGHT * _average(torch.log10(long_windows.compute_relative_error() + 0.02), is_overlap),
+        DEVIATION_WEIGHT * _average(_pool(1 - a + b, OVERLAP_WINDOW_FRAMES), is_overlap),
         ACTIVITY_WEIGHT * F.binary_cross_entropy_with_logits(logits[..., 2:], activity.float()),
         SATURATION_WEIGHT * (logits[..., :2].abs() - MAX_GAIN_LOGIT).clamp(min=0).square().mean(),
     ]

@@ -30,7 +30,7 @@ def add_data_arguments(parser: argparse.ArgumentParser) -> None:
 
 def add_conversation_arguments(parser: argparse.ArgumentParser) -> None:
     add_data_arguments(parser)
-    parser.add_argument("--held-out", action="store_true", help="use the held-out speakers instead of the others")
+    parser.add_argument("--studio", action="store_true", help="short, dry scenes, for speakers who share a studio")
 
 
 def add_training_arguments(parser: argparse.ArgumentParser, learning_rate: float, start_path: Path | None) -> None:

@@ -19,6 +19,7 @@ from rtsep.speaker.models import load_speaker_model
 from rtsep.voices.voice import Voice
 from training.data.conversations import Conversation, generate_conversations
 from training.data.recordings import Recordings
+from training.data.studio_scenes import generate_studio_scenes
 
 MIN_ENROLMENT_SIMILARITY = 0.27  # below it, the corpus has probably filed two people under one name
 MAX_EMBEDDING_NOISE = 0.9
@@ -47,9 +48,9 @@ def generate_enrolled_conversations(
     arguments: argparse.Namespace, speaker_model: SpeakerModelLike = BUNDLED
 ) -> Iterator[tuple[Conversation, Voice | None, list[Voice]]]:
     """Each with its target and its named others, for arguments.seconds, and at least one."""
-    recordings = Recordings(arguments.speakers, arguments.noises, arguments.rooms, arguments.seed, arguments.held_out)
+    recordings = Recordings(arguments.speakers, arguments.noises, arguments.rooms, arguments.seed)
     deadline = time.time() + arguments.seconds
-    for conversation in generate_conversations(recordings):
+    for conversation in (generate_studio_scenes if arguments.studio else generate_conversations)(recordings):
         with suppress(rtsep.RtsepError):  # enrolment refuses a few speakers
             target, other = (
                 None if audio is None else rtsep.enroll(audio, SAMPLE_RATE, speaker_model=speaker_model)
@@ -57,6 +58,8 @@ def generate_enrolled_conversations(
             )
             if target and _measure_similarity(target, conversation.sample) < MIN_ENROLMENT_SIMILARITY:
                 continue
-            yield conversation, target and perturb_embedding(target, recordings.random), [other] if other else []
+            if target and not arguments.studio:
+                target = perturb_embedding(target, recordings.random)
+            yield conversation, target, [other] if other else []
             if time.time() > deadline:
                 return

@@ -8,9 +8,11 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 
-from rtsep.gate.features import BAND_EDGES, BANDS, ENROLLED_SCORES, FEATURE_COUNT
+from rtsep.gate.features import BAND_EDGES, BANDS, ENROLLED_SCORES, FEATURE_COUNT, IS_UNENROLLED
+from training.data.refiner_errors import add_refiner_errors
 from training.gate_loss import MUTING_WEIGHT, TERM_NAMES, compute_loss_terms
 from training.loop import run_loop
 from training.models.gate import Gate
@@ -25,7 +27,7 @@ CROP_FRAMES = 800
 START_SHARE = 0.3  # of the crops begin with their stream, where nothing is known yet
 VALIDATION_INTERVAL = 12  # one run of RUN_LENGTH streams in this many is held out
 RUN_LENGTH = 8  # consecutive streams share their speakers
-AVERAGE_DECAY = 0.995  # per step
+AVERAGE_DECAY = 0.99  # per step
 # Of an offset to each feature that holds for a whole crop. Without it the gate recognises single streams.
 OFFSET_DEVIATIONS = torch.full((FEATURE_COUNT,), 0.04)
 OFFSET_DEVIATIONS[BANDS : BANDS + len(BAND_EDGES) - 1] = 0.15
@@ -42,7 +44,9 @@ def load_examples(directory: Path) -> tuple[Examples, Examples]:
     paths = sorted(directory.glob("*.npz"))
     if not paths:
         raise SystemExit(f"{directory} holds no examples. Make them with `python -m training.build_gate_examples`.")
-    columns = [torch.from_numpy(np.stack([np.load(path)[name] for path in paths])) for name in Examples._fields]
+    columns = [
+        pad_sequence([torch.from_numpy(np.load(path)[name]) for path in paths], True) for name in Examples._fields
+    ]
     is_validation = torch.tensor([int(p.stem.split("-")[1]) // RUN_LENGTH % VALIDATION_INTERVAL == 1 for p in paths])
     return Examples(*(x[~is_validation] for x in columns)), Examples(*(x[is_validation] for x in columns))
 
@@ -53,16 +57,22 @@ class GateTrainer:
         self.gate = gate
         self.average = AveragedModel(gate, multi_avg_fn=get_ema_multi_avg_fn(AVERAGE_DECAY))
         self.examples = examples
+        self._frame_counts = examples.features.any(-1).sum(1)  # shorter streams are padded with zeros
         self.optimizer = Optimizer(gate, WEIGHT_DECAY, "cpu")
         self.totals = torch.zeros(len(TERM_NAMES))
 
+    def _compute_terms(self, features: Tensor, products: Tensor) -> Tensor:
+        is_unenrolled = features[:, :1, IS_UNENROLLED] > 0.5
+        return compute_loss_terms(self.gate(features), products, is_unenrolled, self.muting_weight)
+
     def take_step(self) -> None:
-        stream_count, frame_count, _ = self.examples.features.shape
-        rows = torch.randint(stream_count, (BATCH_SIZE, 1))
-        starts = torch.randint(frame_count - CROP_FRAMES, (BATCH_SIZE, 1)) * (torch.rand(BATCH_SIZE, 1) > START_SHARE)
+        rows = torch.randint(len(self._frame_counts), (BATCH_SIZE, 1))
+        starts = (torch.rand(BATCH_SIZE, 1) * (self._frame_counts[rows] - CROP_FRAMES)).long()
+        starts *= torch.rand(BATCH_SIZE, 1) > START_SHARE
         features, products = (x[rows, starts + torch.arange(CROP_FRAMES)].float() for x in self.examples)
+        features, products = add_refiner_errors(features, products)
         features += OFFSET_DEVIATIONS * torch.randn(BATCH_SIZE, 1, FEATURE_COUNT)
-        terms = compute_loss_terms(self.gate(features), products, self.muting_weight)
+        terms = self._compute_terms(features, products)
         self.gate.zero_grad()
         terms.sum().backward()
         self.optimizer.step()
@@ -72,7 +82,7 @@ class GateTrainer:
     @torch.no_grad()
     def validate(self, examples: Examples) -> Tensor:
         """The loss terms on whole streams."""
-        return compute_loss_terms(self.gate(examples.features.float()), examples.products, self.muting_weight)
+        return self._compute_terms(examples.features.float(), examples.products)
 
     def train(self, validation: Examples, path: Path, seconds: float, rate: float) -> None:
         def generate_steps() -> Iterator[None]:

@@ -23,13 +23,15 @@ FRESHNESS_FRAMES = 15.0  # the time constant with which a window's evidence ages
 
 # Where each group of features starts.
 _SIGNAL = 0
+REFINED_SIGNAL = 2
 BANDS = 9
-_REFINER = 15
+REFINER_LOGITS = 15
 ENROLLED_SCORES = 21  # three
 _SPEECH = 24
 _FRAME_SCORES = 26
+TARGET_CONFIDENCE = _FRAME_SCORES + 6
 _LEVELS = 34
-_WINDOW = 36
+LOG_ODDS = 36
 _SETTINGS = 42
 IS_UNENROLLED = _SETTINGS
 IS_BAND_MISMATCHED = _SETTINGS + 5  # the enrolment is wideband and the stream is not, or the reverse
@@ -102,7 +104,7 @@ def _write_tracker(values: Floats, front_end: FrontEnd, tracker: FrameTracker, e
     age = frame - segment.end_frame
     freshness = tracker.is_same_run * math.exp(-min(age / FRESHNESS_FRAMES, 30.0))
     log_odds = evidence.log_odds / 4
-    out = values[_WINDOW:]
+    out = values[LOG_ODDS:]
     out[0] = tracker.is_same_run * log_odds
     out[1] = (1 - tracker.is_same_run) * log_odds * math.exp(-min(age / FRAMES_PER_SECOND, 30.0))
     out[2] = tracker.is_same_run * evidence.window_seconds
@@ -125,10 +127,10 @@ def update_gate_features(
     values = features.values
     _write_signal(features, front_end, tracker, refined)
     for role in range(2):
-        values[_REFINER + role] = clip(refiner.network.activity_logits[role] / 4, 3.0)
-    values[_REFINER + 2] = clip(refiner.level_change, 4.0)
+        values[REFINER_LOGITS + role] = clip(refiner.network.activity_logits[role] / 4, 3.0)
+    values[REFINER_LOGITS + 2] = clip(refiner.level_change, 4.0)
     for index in range(3):
-        values[_REFINER + 3 + index] = refiner.network.conditions[index]
+        values[REFINER_LOGITS + 3 + index] = refiner.network.conditions[index]
     values[ENROLLED_SCORES] = 2 * compute_dot(features.enrolled[0], encoder.network_part)
     values[ENROLLED_SCORES + 1] = 3 * compute_dot(features.enrolled[1], encoder.supervector.embedding)
     values[ENROLLED_SCORES + 2] = 2 * compute_dot(features.enrolled[2], encoder.network_part)

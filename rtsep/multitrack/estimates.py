@@ -23,7 +23,7 @@ REVERSED_WEIGHT = 0.6  # in the mean: the networks are trained on speech that ru
 
 
 @cache
-def _create_open_gate() -> GateWeights:
+def create_open_gate() -> GateWeights:
     """Constant outputs: all that the refiner kept, none of what it removed, and a target who is always present."""
     weights = deepcopy(load_gate_weights())
     weights.output.output = Int8Linear(
@@ -41,7 +41,7 @@ def run_engine(config: Config, sample_rate: int, samples: Samples, uses_tracker:
     if engine.tracker_worker and not uses_tracker:
         engine.tracker_worker = None
         engine.waits_for_tracker = False
-        engine.gate.weights = _create_open_gate()
+        engine.gate.weights = create_open_gate()
     padded = np.pad(samples, (0, engine.latency_samples), constant_values=np.nan)  # silence at the stream's DC offset
     output = np.empty_like(padded)
     process(engine, padded, output)

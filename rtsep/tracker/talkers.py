@@ -140,7 +140,9 @@ class Talkers:
         probabilities = self._compute_caller_probabilities()[0]
         index = int(probabilities.argmax())
         if probabilities[index] > CALLER_CHANGE_RATIO * probabilities[self.caller_index]:
-            self.caller_number += self._compare_voices()[index, self.caller_index] < 0
+            is_distant = np.ptp(self._get_levels()[[index, self.caller_index]]) > DISTANT_NATS
+            log_odds = self._compare_voices()[index, self.caller_index] + is_distant * SAME_VOICE_PRIOR
+            self.caller_number += int(log_odds < 0)
             self.caller_index = index
 
     def is_caller(self, record: Records) -> bool:

@@ -14,7 +14,7 @@ from training.data.audio_files import is_held_out, list_audio_files, measure_log
 
 MAX_RESPONSE_SAMPLES = 8000
 MIN_SPEAKER_BYTES = 110_000  # about 25 s of Opus
-FAMILY_SHARES = {"cv": 5.0, "libri": 3.0, "vctk": 1.5}  # any other has 0.5
+FAMILY_SHARES = {"cv": 5.0, "libri": 3.0, "vctk": 1.5, "asterisk": 3.0}  # any other has 0.5
 EQUALISER_POINT_COUNT = 9
 
 
@@ -47,7 +47,7 @@ def match_spectrum(audio: Samples, reference: Samples) -> Samples:
 class Recordings:
     """Draws from a directory of speakers, one of noises and one of impulse responses."""
 
-    def __init__(self, speakers: Path, noises: Path, rooms: Path, seed: int, held_out: bool = False) -> None:
+    def __init__(self, speakers: Path, noises: Path, rooms: Path, seed: int) -> None:
         self.random = np.random.default_rng(seed)
         self._noise_paths = list_audio_files(noises)
         self._read_noise = lru_cache(64)(read_audio)
@@ -55,7 +55,7 @@ class Recordings:
         self._families: dict[str, list[list[Path]]] = {}
         for directory in sorted(speakers.iterdir()):
             paths = list_audio_files(directory)
-            if is_held_out(directory.name) == held_out and sum(p.stat().st_size for p in paths) > MIN_SPEAKER_BYTES:
+            if not is_held_out(directory.name) and sum(p.stat().st_size for p in paths) > MIN_SPEAKER_BYTES:
                 self._families.setdefault(directory.name.split("-")[0], []).append(paths)
         if not self._families:
             raise SystemExit(f"{speakers} has no speaker with {MIN_SPEAKER_BYTES} bytes of recordings or more.")

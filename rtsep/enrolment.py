@@ -38,9 +38,9 @@ MAX_EMBEDDED_RUNS = 15  # spread over a longer enrolment; more would only cost t
 MIN_SPEECH_SECONDS = 2.0
 MIN_FRAMES_PER_COMPONENT = 2
 MAX_EXTENSION_WEIGHT = 4.0  # a short addition to a voice is weighted up by at most this, towards a third of the whole
-MIN_CALLER_FRAMES = 70  # of the loud part of a caller's speech, for their voice to be exported
+MIN_CALLER_FRAMES = 40  # of the loud part of a caller's speech, for their voice to be exported
 MIN_STREAM_FRAMES = 300  # of the target alone, for a stream to extend a voice
-MIN_STREAM_SIMILARITY = 0.63  # of their embedding to the voice; one pair of speakers in 400 exceeds it
+MIN_STREAM_SIMILARITY = 0.75  # of their embedding to the voice. Those frames are the ones most like it
 
 _logger = logging.getLogger(__name__)
 

@@ -76,7 +76,6 @@ def test_overlap_is_nearer_to_the_caller_than_the_input_is(caller, stranger):
     assert compute_si_sdr(output, caller[1]) > compute_si_sdr(mixture, caller[1]) + 1
 
 
-@pytest.mark.xfail(strict=True, reason="the networks need up to half a second to notice a direct change of talker")
 def test_a_background_talker_is_removed_from_their_first_word(caller, background):
     assert measure_gain_db(separate_turns(caller[0], background)[1], background) < -15
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.ndimage import minimum_filter1d
 from scipy.signal import resample_poly
 
 from rtsep.constants import EMBEDDING_SIZE, REFINER_BIN_COUNT, SAMPLE_RATE
@@ -16,6 +17,7 @@ from rtsep.speaker.models import SpeakerModel, Window
 
 type Windows = NDArray[Any]  # records of `create_window_type`
 
+EDGE_STEPS = 3  # at each end of a run of windows, which may hold the next speaker, and are not enrolled
 CHUNK_SECONDS = 30
 MARGIN_SECONDS = 2
 WINDOW_STEPS = 30  # of active sound
@@ -88,6 +90,7 @@ def cut_windows(blocks: Iterable[Samples], sample_rate: int, groups: Sequence[Wi
         grid = StepGrid(len(core), sample_rate)
         first_step = (chunk.offset + chunk.core.start) // sample_rate * STEPS_PER_SECOND
         for group, group_parts in zip(groups, parts, strict=True):
-            if len(speech := core[grid.expand_mask(mask_windows(group, grid.count, first_step))]):
+            is_inside = minimum_filter1d(mask_windows(group, grid.count, first_step), 2 * EDGE_STEPS + 1)
+            if len(speech := core[grid.expand_mask(is_inside)]):
                 group_parts.append(resample_poly(speech, SAMPLE_RATE, sample_rate, padtype="line"))
     return [np.concatenate(group_parts) for group_parts in parts]

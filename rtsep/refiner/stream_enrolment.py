@@ -21,10 +21,10 @@ from rtsep.refiner.running_voice import (
 from rtsep.refiner.stream import Refiner
 
 MAX_CALLER_FRAMES = 2000  # older speech decays beyond this
-UPDATE_FRAMES = 25  # of the caller's speech, between updates
-STEPS_PER_FRAME = 8  # an update then takes about UPDATE_FRAMES
-DOMINANT_POWER_RATIO = 0.1  # to the caller's mean. Weaker frames, unless silent, may be a background talker's
-SILENT_POWER_RATIO = 0.003
+UPDATE_FRAMES = 15  # of the caller's loud speech, between updates
+STEPS_PER_FRAME = 8  # an update then takes a quarter of a second
+DOMINANT_POWER_RATIO = 0.45  # to the caller's mean. Weaker frames, unless silent, may be a background talker's
+SILENT_POWER_RATIO = 0.007
 
 
 class StreamEnrolment(Struct):

@@ -25,11 +25,11 @@ def _propagate(evidence: list[float], switch_probabilities: list[float]) -> list
     return priors
 
 
-def smooth_log_odds(records: Records) -> NDArray[np.float64]:
-    """(segments,), by the forward-backward algorithm."""
+def smooth_log_odds(records: Records, limit: float = math.inf) -> NDArray[np.float64]:
+    """(segments,), by the forward-backward algorithm. limit: on the magnitude of a window's log odds."""
     numbers = records["number"]
     is_covered = (records["first_number"] <= numbers[:, None]) & (numbers[:, None] <= numbers)
-    shares = WINDOW_SCALE * records["log_odds"] / (numbers - records["first_number"] + 1)
+    shares = WINDOW_SCALE * records["log_odds"].clip(-limit, limit) / (numbers - records["first_number"] + 1)
     # A run's last segments lie in fewer windows.
     evidence = is_covered @ shares * np.sqrt(WINDOW_SEGMENTS / is_covered.sum(1).clip(max=WINDOW_SEGMENTS))
     switches = np.where(np.diff(numbers) == 1, SWITCH_PROBABILITY, PAUSE_SWITCH_PROBABILITY).tolist()

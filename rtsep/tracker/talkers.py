@@ -29,7 +29,7 @@ TURN_SECONDS = 0.6  # credited for each return after another talker: short answe
 WHISPER_NATS = 2.5  # a whisper is this much quieter than voiced speech from the same distance
 # Removal
 DISTANT_NATS = 1.3  # 5.6 dB: a talker this far under the caller is further away with probability 1/2
-MIN_CALLER_SECONDS = 1.5  # a caller who has said this much is trusted with probability 1/2
+MIN_CALLER_SECONDS = 1.25  # a caller who has said this much is trusted with probability 1/2
 SAME_VOICE_PRIOR = -2.5  # the log odds that a distant talker is the caller at a lower gain
 # Levels and assignment
 SPEECH_PROBABILITIES = (0.5, 0.8)  # between these, a window comes to count as speech

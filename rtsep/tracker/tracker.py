@@ -21,6 +21,7 @@ from rtsep.voices.voice import Voice
 
 MAX_RECORDS = 96  # 24 s of sound
 MAX_LOG_ODDS = 8.0
+MAX_TALKER_LOG_ODDS = 3.0  # in labelling: the certainty of keeping the caller must not spread into the next turn
 LABEL_LOG_ODDS = (0.7, 3.0)  # between these, a label's weight rises from 0 to 1
 HALF_CONFIDENCE_SECONDS = 1.0  # of labelled speech
 RECORD_DECAY = 0.975  # of a record's weight, for each later record of the same label
@@ -61,7 +62,7 @@ class Tracker:
         judge = self.talkers or self.verifier
         assert judge
         records["log_odds"] = judge.compute_log_odds(records).clip(-MAX_LOG_ODDS, MAX_LOG_ODDS)
-        records["label"] = smooth_log_odds(records)
+        records["label"] = smooth_log_odds(records, MAX_TALKER_LOG_ODDS if self.talkers else MAX_LOG_ODDS)
 
     def _fit_discriminants(self, evidence: Evidence) -> None:
         records = self.records

@@ -54,6 +54,7 @@ def hub(monkeypatch):
         threading.Thread(target=server.serve_forever, daemon=True).start()
         monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{server.server_port}")
         monkeypatch.setenv("HF_HOME", os.path.abspath("hub-home"))
+        monkeypatch.setenv("HF_HUB_ETAG_TIMEOUT", "10")
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         for name in ("HF_HUB_OFFLINE", "RTSEP_SPEAKER_MODEL"):
             monkeypatch.delenv(name)

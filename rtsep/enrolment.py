@@ -29,6 +29,8 @@ from rtsep.speaker.embedding import embed_speech_frames, extend_embedding, norma
 from rtsep.speaker.model_files import SpeakerModelLike
 from rtsep.speaker.models import SpeakerModel, embed_speech
 from rtsep.speaker.validation import validate_single_talker
+from rtsep.tracker.segments import SEGMENT_FRAMES
+from rtsep.tracker.tracker import Tracker
 from rtsep.voices.background import load_background_voice
 from rtsep.voices.fitting import MIN_COMPONENT_COUNT, FrameSet, Progress, adapt_voice, fit_voice
 from rtsep.voices.voice import Embedding, Voice
@@ -39,6 +41,7 @@ MIN_SPEECH_SECONDS = 2.0
 MIN_FRAMES_PER_COMPONENT = 2
 MAX_EXTENSION_WEIGHT = 4.0  # a short addition to a voice is weighted up by at most this, towards a third of the whole
 MIN_CALLER_FRAMES = 40  # of the loud part of a caller's speech, for their voice to be exported
+RUNNING_VOICE_WEIGHT = 0.2  # of its frames in an exported voice, which sees most of them again
 MIN_STREAM_FRAMES = 300  # of the target alone, for a stream to extend a voice
 MIN_STREAM_SIMILARITY = 0.75  # of their embedding to the voice. Those frames are the ones most like it
 
@@ -155,13 +158,17 @@ def enroll(
     return enrolment.fit_voice(model, components, extend)
 
 
+def _read_tracker(engine: Engine) -> Tracker:
+    assert engine.tracker_worker
+    engine.tracker_worker.process_segments()
+    return engine.tracker_worker.tracker
+
+
 def _extend_pretrained_embeddings(voice: Voice | None, engine: Engine) -> list[Embedding]:
     """The voice's, with the speech that the engine's tracker has lately confirmed."""
-    worker = engine.tracker_worker
-    assert worker
-    worker.process_segments()
-    if worker.tracker.model.is_pretrained and (frame_sum := worker.tracker.sum_target_embeddings()).any():
-        return worker.tracker.model.extend_embeddings(voice, frame_sum)
+    tracker = _read_tracker(engine)
+    if tracker.model.is_pretrained and len(records := tracker.select_confirmed_records()):
+        return tracker.model.extend_embeddings(voice, SEGMENT_FRAMES * records["embedding"].sum(0))
     return voice.pretrained_embeddings if voice else []
 
 
@@ -171,14 +178,26 @@ def export_caller_voice(engine: Engine) -> Voice:
     if enrolment.speech_frame_count < MIN_CALLER_FRAMES:
         raise RtsepError("The stream has too little of the caller's speech to export. Try again after 2 s of it.")
     adapter = engine.refiner.adaptation.adapters[0]
+    tracker = _read_tracker(engine)
+    records = tracker.select_confirmed_records()
     add_nyquist_bin = partial(np.pad, pad_width=((0, 0), (0, BIN_COUNT - REFINER_BIN_COUNT)), mode="edge")
-    return Voice(
+    voice = Voice(
         np.exp(adapter.talker.log_weight),
         add_nyquist_bin(adapter.enrolled_mean),
         add_nyquist_bin(adapter.talker.inverse_std[:, :REFINER_BIN_COUNT] ** -2),
-        enrolment.level,
-        enrolment.voice.counts,
-        embedding=extend_embedding(None, enrolment.voice.embedding_sum),
+        counts=RUNNING_VOICE_WEIGHT * enrolment.voice.counts,
+    )
+    # The running voice has only the loud frames and the pauses, each assigned once. EM adds the rest.
+    offset = np.float32(np.log(enrolment.power / enrolment.level))
+    runs = [add_nyquist_bin(x + offset) for number, x in tracker.caller_frames.items() if number in records["number"]]
+    if runs:
+        voice = adapt_voice(voice, FrameSet([np.concatenate(runs)], BANDWIDTH_MASKS[engine.front_end.bandwidth]))
+    return replace(
+        voice,
+        level=enrolment.level,
+        counts=enrolment.voice.counts,
+        transitions=None,
+        embedding=extend_embedding(None, SEGMENT_FRAMES * records["encoder_embedding"].sum(0)),
         pretrained_embeddings=_extend_pretrained_embeddings(None, engine),
     )
 

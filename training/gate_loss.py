@@ -8,7 +8,8 @@ from torch import Tensor
 
 WINDOW_FRAMES = 16
 OVERLAP_WINDOW_FRAMES = 50
-ONSET_FRAMES = 35  # muting counts double for this long after a pause
+ONSET_FRAMES = 35
+ONSET_WEIGHT = 4.0  # of muting within ONSET_FRAMES of a pause, beside its weight of 1 everywhere
 AUDIBLE_POWER = 0.01
 MUTING_WEIGHT = 6.0
 # The leak in dB is nearly flat while the gate is open, so the amplitude of the others' restored speech counts too.
@@ -78,7 +79,8 @@ def compute_loss_terms(logits: Tensor, products: Tensor, is_unenrolled: Tensor, 
     is_overlap = (long_windows.target > 5 * AUDIBLE_POWER) & (long_windows.other > 0.05 * long_windows.target)
     activity = torch.stack([frames.target, frames.other], -1) > AUDIBLE_POWER
     terms = [
-        muting_weight * _average(attenuation * (1 + _pool(_find_onsets(frames.target), WINDOW_FRAMES)), solo_weights),
+        muting_weight
+        * _average(attenuation * (1 + ONSET_WEIGHT * _pool(_find_onsets(frames.target), WINDOW_FRAMES)), solo_weights),
         DISTORTION_WEIGHT * _average(torch.log10(windows.compute_relative_error() + 0.002), solo_weights),
         _average(1 + torch.log10(windows.output / (windows.other + 1e-9) + 0.004) / 2.4, other_weights),
         RESTORATION_WEIGHT * _average((restored / (windows.other + 1e-9) + 1e-4).clamp(max=2).sqrt(), other_weights),

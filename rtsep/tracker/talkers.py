@@ -29,7 +29,7 @@ TURN_SECONDS = 0.6  # credited for each return after another talker: short answe
 WHISPER_NATS = 2.5  # a whisper is this much quieter than voiced speech from the same distance
 # Removal
 DISTANT_NATS = 1.3  # 5.6 dB: a talker this far under the caller is further away with probability 1/2
-MIN_CALLER_SECONDS = 1.25  # a caller who has said this much is trusted with probability 1/2
+MIN_CALLER_SECONDS = 1.15  # a caller who has said this much is trusted with probability 1/2
 SAME_VOICE_PRIOR = -2.5  # the log odds that a distant talker is the caller at a lower gain
 # Levels and assignment
 SPEECH_PROBABILITIES = (0.5, 0.8)  # between these, a window comes to count as speech
@@ -150,6 +150,13 @@ class Talkers:
         is_same = self._compare_voices()[self.caller_index] + SAME_VOICE_PRIOR > 0
         is_same[self.caller_index] = True
         return bool(record["talkers"] @ is_same > 0.5)
+
+    def find_caller_segments(self, records: Records) -> NDArray[np.bool]:
+        """Those that are near enough, and lie in one of the caller's windows."""
+        windows = records[np.array([self.is_caller(record) for record in records], bool)]
+        numbers = records["number"][:, None]
+        is_covered = ((windows["first_number"] <= numbers) & (numbers <= windows["number"])).any(1)
+        return is_covered & (records["power"] > math.exp(-1.5 * DISTANT_NATS) * self.caller_power)
 
     def compute_log_odds(self, records: Records) -> Array:
         """That each window is to be kept. It is 0 for a window that is not speech."""

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rtsep.constants import REFINER_BIN_COUNT
 from rtsep.native.structs import Floats, zeros
@@ -20,6 +21,7 @@ from rtsep.tracker.verifier import Verifier
 from rtsep.voices.voice import Voice
 
 MAX_RECORDS = 96  # 24 s of sound
+MAX_CALLER_SEGMENTS = 40
 MAX_LOG_ODDS = 8.0
 MAX_TALKER_LOG_ODDS = 3.0  # in labelling: the certainty of keeping the caller must not spread into the next turn
 LABEL_LOG_ODDS = (0.7, 3.0)  # between these, a label's weight rises from 0 to 1
@@ -44,6 +46,8 @@ class Tracker:
         self.records = np.zeros(0, create_record_type(model.size))
         self.talkers = None if target else Talkers(model)
         self.verifier = Verifier(target, others, model) if target else None
+        # By segment number, with no enrolment: log powers relative to the caller's mean, to export their voice from
+        self.caller_frames: dict[int, NDArray[np.float16]] = {}
         self._builder = RecordBuilder(model)
         self._covariance = SpeechCovariance()
         self._contrast_solution, self._position_solution = (zeros(REFINER_BIN_COUNT) for _ in range(2))
@@ -99,11 +103,16 @@ class Tracker:
             evidence.caller_number = self.talkers.caller_number
             evidence.caller_power = self.talkers.caller_power
             evidence.is_caller = self.talkers.is_caller(record)
+            if evidence.is_caller:
+                self.caller_frames[int(record["number"])] = np.float16(
+                    segment.log_powers - np.log(evidence.caller_power)
+                )
+            if len(self.caller_frames) > MAX_CALLER_SEGMENTS:
+                del self.caller_frames[min(self.caller_frames)]
 
-    def sum_target_embeddings(self) -> Floats:
-        """The model's embeddings, summed over the recent frames that are confirmed as the target's or the caller's."""
-        records = self.records
-        is_confirmed = (records["label"] > LABEL_LOG_ODDS[1]) & (records["speech"] > 0.5)
+    def select_confirmed_records(self) -> Records:
+        """The recent speech that is confirmed as the target's, or as the caller's own."""
+        records = self.records[self.records["speech"] > 0.5]
         if self.talkers:
-            is_confirmed &= np.array([self.talkers.is_caller(record) for record in records], bool)
-        return SEGMENT_FRAMES * records["embedding"][is_confirmed].sum(0)
+            return records[self.talkers.find_caller_segments(records)]
+        return records[records["label"] > LABEL_LOG_ODDS[1]]

@@ -156,11 +156,12 @@ def test_the_engines_spectrum_gives_the_embedding_that_kaldis_features_give(real
 
 
 def measure_speech_share(audio):
+    """The share of the windows of 100 audible frames that the tracker would count as speech."""
     encoder, scratch, probabilities = SpeakerEncoder(), np.empty((1, 256), np.float32), []
     for frame in analyze_recording(audio.astype(np.float32), 16000):
         encode_frames(encoder, frame[None], scratch)
         probabilities += [encoder.speech[0]] * int(np.exp(frame).mean() > 0.01)
-    return np.mean(np.array(probabilities) > 0.5)
+    return np.mean(np.convolve(probabilities, np.full(100, 0.01), "valid") > 0.5)
 
 
 def test_the_speech_detector_tells_talkers_from_chords_and_hiss(real_speech, rng):

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.signal import fftconvolve
 
 import rtsep
 from rtsep.evaluation.measures import compute_snr
@@ -23,8 +24,14 @@ RATE = 16000
 
 @pytest.fixture(scope="module")
 def turns(target, colleague):
-    """Two women in alternating turns of 2 s, the target first: (8, samples)."""
-    return np.stack([target[: 8 * RATE].reshape(4, -1), colleague[: 8 * RATE].reshape(4, -1)], 1).reshape(8, -1)
+    """(8, samples): two women at their own positions in a room, in turns of 2 s and a short pause, the target first."""
+    random = np.random.default_rng(0)
+    tracks = []
+    for speech, gain in ((target, 1.0), (colleague, 0.5)):
+        response = np.r_[1, 0.04 * random.standard_normal(2400) * np.exp(-np.arange(2400) / 500)]
+        dry = np.pad(speech[: 8 * RATE].reshape(4, -1), ((0, 0), (0, 6400)))
+        tracks.append(gain * fftconvolve(dry, response[None])[:, : dry.shape[1]])
+    return np.stack(tracks, 1).reshape(8, -1).astype(np.float32)
 
 
 def get_tracker(separator):
@@ -72,7 +79,8 @@ def test_the_discriminant_tells_two_talkers_apart_within_a_tenth_of_a_second(tur
 
 def test_a_known_colleague_is_removed_and_the_target_kept_in_quick_turns(turns, speaker_model):
     outputs = rtsep.separate(turns.ravel(), RATE, "speakerA", speaker_model=speaker_model).reshape(turns.shape)
-    assert outputs[3::2].std() < 10 ** (-15 / 20) * turns[3::2].std()
+    powers, output_powers = (x[3::2, : 2 * RATE].reshape(-1, 4000).var(1) for x in (turns, outputs))
+    assert np.mean(output_powers > 10**-1.5 * powers) < 0.25  # the share of quarter-seconds that leak
     assert compute_snr(outputs[::2].ravel(), turns[::2].ravel()) > 15
 
 

@@ -122,11 +122,12 @@ def test_enrolment_matches_the_training_model(encoder, target, channel):
     assert normalize_embedding(voice.embedding.frame_sum) @ encoder.embed_speaker(log_power)[0].numpy() > 0.995
 
 
-def test_the_gate_matches_the_training_model(small_voices, target, stranger, mixture):
-    separator = rtsep.Separator(*small_voices)
+def test_the_gate_matches_the_training_model(target, stranger, mixture):
+    """With no target, the gate restores the first talker and removes the quiet one, so it spans its range."""
+    separator = rtsep.Separator(None)
     engine = separator._engine
     rows = []
-    for hop in np.concatenate([stranger[:32000], target[:32000], mixture[:32000]]).reshape(-1, 160):
+    for hop in np.concatenate([target[:48000], 0.2 * stranger[:32000], mixture[:32000]]).reshape(-1, 160):
         separator.process(hop)
         rows.append([engine.gate_features.values.copy(), engine.gate.outputs[:4].copy()])
     values, outputs = (torch.tensor(np.array(column))[None] for column in zip(*rows, strict=True))

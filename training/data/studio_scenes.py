@@ -16,7 +16,15 @@ from training.data.recordings import Recordings, loop_audio, normalize
 STREAM_SAMPLES = 14 * SAMPLE_RATE
 SCENES_PER_GROUP = 24
 CHANGED_TARGET, NOISE = 3, 4
-ENROLLED_EVENTS = ("stranger-first", "stranger-follows", "stranger-follows", "microphone", "microphone", "rumble-stops")
+ENROLLED_EVENTS = (
+    "stranger-first",
+    "target-follows",
+    "stranger-follows",
+    "stranger-follows",
+    "microphone",
+    "microphone",
+    "rumble-stops",
+)
 UNENROLLED_EVENTS = ("distant-follows", "short-greeting", "short-greeting", "level-change", "opening")
 
 
@@ -49,6 +57,8 @@ def _draw_scene(recordings: Recordings, speech: list[Samples]) -> Conversation:
         append(TARGET, draw_speech(TARGET, random.uniform(0.7, 1.3)))
         append(COLLEAGUE, draw_speech(COLLEAGUE, random.uniform(3, 4)), distant_db)
         is_kept[COLLEAGUE, :position] = True  # they may be the caller
+    elif event == "target-follows":
+        append(COLLEAGUE, draw_speech(COLLEAGUE, random.uniform(2, 5)), random.uniform(-13, 0))
     if event != "stranger-first":
         append(TARGET, draw_speech(TARGET, random.uniform(4.5, 6)))
     if event == "microphone":

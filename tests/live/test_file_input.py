@@ -6,6 +6,7 @@ import signal
 import sys
 import wave
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -15,11 +16,12 @@ from scipy.signal import resample_poly
 
 import rtsep
 from rtsep.cli.status import Status
+from rtsep.cli.suppression_alert import SuppressionAlert
 from rtsep.live.messages import Job, Report
+from rtsep.live.suppression import SuppressionDetector
 from tests.live.conftest import require_programs
 from tests.live.rig import RTSEP, wait_until
 
-JOB = Job(Path("me.voice"))
 REPORT = Report(0.05, True, None, 0.3, 0.05, 0.05, 0.0, True, 25.0, 0.1, 0)
 
 
@@ -111,15 +113,24 @@ def test_a_missing_portaudio_is_named(refused, monkeypatch, tmp_path):
 
 @pytest.mark.parametrize(("output_rms", "warning_count"), [(0.001, 1), (0.05, 0)])
 def test_long_muting_of_loud_speech_is_reported_once(output_rms, warning_count):
-    status = Status()
-    warnings = [status.update(REPORT._replace(output_rms=output_rms), JOB) for _ in range(2000)]
-    assert sum("enrol afresh" in line for line in warnings if line) == warning_count
+    job = Job(Path("me.voice"), input_file=Path("in.wav"))
+    report = REPORT._replace(output_rms=output_rms)
+    warnings = []
+    detector = SuppressionDetector()
+    alert = SuppressionAlert(
+        SimpleNamespace(job=job, update_controls=print, learn_suppressed_speech=print), warnings.append
+    )
+    for index in range(2000):
+        detector.update(report, np.zeros(1), job.controls, index * report.seconds)
+        alert.update(detector.has_warning, index * report.seconds)
+    alert.close()
+    assert sum("enrol afresh" in line for line in warnings) == warning_count
 
 
 def test_the_real_time_factor_is_the_load_weighted_by_duration():
     status = Status()
-    status.update(REPORT._replace(seconds=1.0, cpu_load=0.1), JOB)
-    status.update(REPORT._replace(seconds=3.0, cpu_load=0.5), JOB)
+    status.update(REPORT._replace(seconds=1.0, cpu_load=0.1))
+    status.update(REPORT._replace(seconds=3.0, cpu_load=0.5))
     assert status.summarise()["real_time_factor"] == 0.4
 
 

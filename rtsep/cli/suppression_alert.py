@@ -4,9 +4,9 @@ import math
 from collections.abc import Callable
 from functools import partial
 
-from rtsep.constants import PRESETS_DIRECTORY
 from rtsep.live.notification import Notification, Notifier
 from rtsep.live.session import Session
+from rtsep.voices.store import is_bundled_voice
 
 MIN_INTERVAL_SECONDS = 120.0
 SUMMARY = "rtsep is removing speech"
@@ -38,7 +38,7 @@ class SuppressionAlert:
         remedy = "enrol afresh with this microphone: rtsep enroll NAME --record 30 --add"
         if not job.target:
             remedy = "restart rtsep and speak first."
-        elif job.target.parent.resolve() != PRESETS_DIRECTORY.resolve():
+        elif not is_bundled_voice(job.target):
             actions["That was me: learn it"] = self._session.learn_suppressed_speech
         self._print_notice(f"Loud speech has been muted for a while. If that is you, {remedy}")
         if not job.input_file:

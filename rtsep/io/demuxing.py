@@ -20,9 +20,13 @@ _MAX_PENDING_PACKETS = 1000  # after one stream's restart, within which the othe
 _logger = logging.getLogger(__name__)
 
 
+def is_cover_art(stream: Stream) -> bool:
+    return Disposition.attached_pic in stream.disposition
+
+
 def list_video_streams(container: InputContainer) -> list[av.VideoStream]:
     """Without cover art."""
-    return [stream for stream in container.streams.video if Disposition.attached_pic not in stream.disposition]
+    return [stream for stream in container.streams.video if not is_cover_art(stream)]
 
 
 def shift_packet(packet: av.Packet, offset_seconds: float) -> av.Packet:

@@ -10,7 +10,7 @@ from av.container import InputContainer
 from av.stream import Disposition
 
 from rtsep.errors import RtsepError
-from rtsep.io.demuxing import Demuxer
+from rtsep.io.demuxing import Demuxer, is_cover_art
 from rtsep.io.streams import validate_track
 from rtsep.io.timeline import TimedFrame
 from rtsep.io.wav_reader import TRAILER_PROBE_BYTES, is_audio_trailer
@@ -49,7 +49,7 @@ def select_track(path: Path, container: InputContainer, track: int | None, warni
 
 def get_start_timestamp(container: InputContainer) -> float | None:
     """The start of the container's timeline in seconds, or None if the audio is its only stream and so defines it."""
-    timed_streams = [stream for stream in container.streams if Disposition.attached_pic not in stream.disposition]
+    timed_streams = [stream for stream in container.streams if not is_cover_art(stream)]
     if len(timed_streams) == 1 or container.start_time is None:
         return None
     return container.start_time / av.time_base

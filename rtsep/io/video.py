@@ -9,11 +9,11 @@ from pathlib import Path
 import av
 import numpy as np
 from av.container import InputContainer, OutputContainer
-from av.stream import Disposition, Stream
+from av.stream import Stream
 
 from rtsep.errors import RtsepError
 from rtsep.io.containers import open_file_container
-from rtsep.io.demuxing import Demuxer, list_video_streams, shift_packet
+from rtsep.io.demuxing import Demuxer, is_cover_art, list_video_streams, shift_packet
 from rtsep.io.encoders import VIDEO_FORMATS, StreamEncoder, WriteSamples, open_output_container, select_output_rate
 from rtsep.io.remuxing import apply_edit_list, repair_timestamps
 from rtsep.io.streams import AudioLayout
@@ -43,7 +43,7 @@ def _check_video_codecs(source: InputContainer, source_path: Path, suffix: str) 
 
 def _needs_quicktime_keys(source: InputContainer, container_format: str) -> bool:
     """Whether the standard atoms would lose a tag. The muxer writes QuickTime keys instead of them and of cover art."""
-    has_cover_art = any(Disposition.attached_pic in stream.disposition for stream in source.streams)
+    has_cover_art = any(is_cover_art(stream) for stream in source.streams)
     if container_format not in MOV_FORMATS or (has_cover_art and container_format == "mp4"):
         return False
     file = BytesIO()

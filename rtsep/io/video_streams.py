@@ -7,9 +7,10 @@ from pathlib import Path
 
 import av
 from av.container import InputContainer, OutputContainer
-from av.stream import Discard, Disposition, Stream
+from av.stream import Discard, Stream
 
 from rtsep.io.containers import open_file_container
+from rtsep.io.demuxing import is_cover_art
 
 MOV_FORMATS = ("mp4", "mov")
 # Each describes the source's muxer or its encoded audio, and would be false of the output.
@@ -69,7 +70,7 @@ def can_mux(container_format: str, stream: Stream, keeps_codec_tag: bool = False
 
 
 def describe_stream(stream: Stream) -> str:
-    if Disposition.attached_pic in stream.disposition:
+    if is_cover_art(stream):
         return "cover art"
     codec_name = stream.codec_context.codec.canonical_name if stream.codec_context else stream.name
     return " ".join(filter(None, (codec_name, stream.type, f"(stream {stream.index})")))
@@ -92,7 +93,7 @@ def _attach_cover_art(output: OutputContainer, stream: Stream, source_path: Path
 def copy_stream(output: OutputContainer, stream: Stream, source_path: Path) -> Stream | None:
     """Add `stream` to `output` if its format can hold it. Returns the stream that takes its packets, if any does."""
     container_format = output.format.name
-    if Disposition.attached_pic in stream.disposition:
+    if is_cover_art(stream):
         if container_format == "matroska":
             _attach_cover_art(output, stream, source_path)
         is_supported = container_format == "mp4"  # the other muxers accept such a stream, and write no cover art
@@ -122,7 +123,7 @@ def list_losses(source: InputContainer, copied_streams: list[Stream], output: In
     """What `source` has and the finished `output` lacks. `copied_streams` are those of `source` given to the muxer."""
 
     def get_kind(stream: Stream) -> tuple[str, bool]:
-        return stream.type, Disposition.attached_pic in stream.disposition
+        return stream.type, is_cover_art(stream)
 
     losses = [f"the tag {key}" for key in find_lost_tags(source, output)]
     if source.chapters() and not output.chapters():
@@ -131,7 +132,7 @@ def list_losses(source: InputContainer, copied_streams: list[Stream], output: In
     for stream in source.streams:
         copy = next((copy for copy in unmatched_copies if get_kind(copy) == get_kind(stream)), None)
         name = describe_stream(stream)
-        if copy and Disposition.attached_pic in stream.disposition:
+        if copy and is_cover_art(stream):
             unmatched_copies.remove(copy)
         elif copy and stream in copied_streams:
             unmatched_copies.remove(copy)

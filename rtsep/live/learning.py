@@ -3,18 +3,17 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from rtsep.constants import PRESETS_DIRECTORY
 from rtsep.engine import Engine
 from rtsep.enrolment import enroll, extend_voice_from_stream
 from rtsep.errors import RtsepError
 from rtsep.samples import Samples
 from rtsep.speaker.embedding import get_embedding_sum
-from rtsep.voices.store import load_voice, lock_voice
+from rtsep.voices.store import is_bundled_voice, load_voice, lock_voice
 from rtsep.voices.voice import Voice
 
 
 def _update_voice(path: Path, extend_voice: Callable[[Voice], Voice], description: str) -> str:
-    if path.parent.resolve() == PRESETS_DIRECTORY.resolve():
+    if is_bundled_voice(path):
         return f"{path.stem} is bundled with rtsep, so it is unchanged."
     try:
         with lock_voice(path.stem):

@@ -1,6 +1,5 @@
 """Find and lock voices by name. Names are case-insensitive on every file system."""
 
-import hashlib
 import os
 import unicodedata
 from collections.abc import Iterator
@@ -57,12 +56,18 @@ def lock_voice(name: str) -> Iterator[Path]:
 
     Any read-modify-write of a voice belongs inside the block. The system releases the lock if its holder dies.
     """
+    import hashlib
+
     from filelock import FileLock
 
     get_voices_directory().mkdir(mode=0o700, parents=True, exist_ok=True)
     digest = hashlib.sha256(os.fsencode(_normalise_name(name))).hexdigest()[:16]
     with FileLock(get_voices_directory().with_name("locks") / f"{digest}.lock"):
         yield get_voice_path(name)
+
+
+def is_bundled_voice(path: Path) -> bool:
+    return path.parent.resolve() == PRESETS_DIRECTORY.resolve()
 
 
 def locate_voice(name_or_path: str | os.PathLike[str]) -> Path:

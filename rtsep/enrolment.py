@@ -9,15 +9,15 @@ from functools import partial
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from rtsep.config import resolve_speaker_model
 from rtsep.constants import (
     BIN_COUNT,
     COMPONENT_COUNT,
-    HOP_SAMPLES,
+    FRAMES_PER_SECOND,
     MAP_RELEVANCE_FRAMES,
     MAX_COMPONENTS,
     MAX_ENROLMENT_HOURS,
     REFINER_BIN_COUNT,
-    SAMPLE_RATE,
 )
 from rtsep.dsp.bandwidth import BANDWIDTH_MASKS
 from rtsep.dsp.frontend import FrontEnd, analyze_block
@@ -25,21 +25,25 @@ from rtsep.engine import Engine
 from rtsep.errors import RtsepError
 from rtsep.inference.gains import REFINED
 from rtsep.samples import Samples, downmix_to_mono, validate_sample_rate
-from rtsep.speaker.caller_selection import MIN_CALLER_FRAMES
 from rtsep.speaker.embedding import embed_speech_frames, extend_embedding, normalize_embedding, pool_embeddings
+from rtsep.speaker.model_files import SpeakerModelLike
+from rtsep.speaker.models import SpeakerModel, embed_speech
 from rtsep.speaker.validation import validate_single_talker
+from rtsep.tracker.segments import SEGMENT_FRAMES
+from rtsep.tracker.tracker import Tracker
 from rtsep.voices.background import load_background_voice
 from rtsep.voices.fitting import MIN_COMPONENT_COUNT, FrameSet, Progress, adapt_voice, fit_voice
-from rtsep.voices.voice import Voice
+from rtsep.voices.voice import Embedding, Voice
 
-FRAMES_PER_SECOND = SAMPLE_RATE // HOP_SAMPLES
 RUN_SECONDS = 20  # frames are stored in runs of this length, which bounds EM's working memory
 MAX_EMBEDDED_RUNS = 15  # spread over a longer enrolment; more would only cost time
 MIN_SPEECH_SECONDS = 2.0
 MIN_FRAMES_PER_COMPONENT = 2
 MAX_EXTENSION_WEIGHT = 4.0  # a short addition to a voice is weighted up by at most this, towards a third of the whole
+MIN_CALLER_FRAMES = 40  # of the loud part of a caller's speech, for their voice to be exported
+RUNNING_VOICE_WEIGHT = 0.2  # of its frames in an exported voice, which sees most of them again
 MIN_STREAM_FRAMES = 300  # of the target alone, for a stream to extend a voice
-MIN_STREAM_SIMILARITY = 0.63  # of their embedding to the voice; one pair of speakers in 400 exceeds it
+MIN_STREAM_SIMILARITY = 0.75  # of their embedding to the voice. Those frames are the ones most like it
 
 _logger = logging.getLogger(__name__)
 
@@ -100,7 +104,11 @@ class EnrolmentAudio:
         return embeddings.sum(0) * np.float32(sum(map(len, self.runs)) / sum(map(len, runs)))
 
     def fit_voice(
-        self, components: int = COMPONENT_COUNT, extend: Voice | None = None, progress: Progress = iter
+        self,
+        model: SpeakerModel,
+        components: int = COMPONENT_COUNT,
+        extend: Voice | None = None,
+        progress: Progress = iter,
     ) -> Voice:
         """A new voice, or the voice `extend` with this speech added."""
         if not (isinstance(components, numbers.Integral) and 1 <= components <= MAX_COMPONENTS):
@@ -124,44 +132,78 @@ class EnrolmentAudio:
         else:
             voice = fit_voice(components, frames, progress)
         embedding = extend_embedding(extend, weight * embedding_sum)
-        return replace(voice, level=float(np.median(self._levels)), embedding=embedding)
+        pretrained_embeddings = extend.pretrained_embeddings if extend else []
+        if model.is_pretrained:
+            pretrained_embeddings = model.extend_embeddings(extend, weight * embed_speech(model, self.runs))
+        level = float(np.median(self._levels))
+        return replace(voice, level=level, embedding=embedding, pretrained_embeddings=pretrained_embeddings)
 
 
 def enroll(
-    audio: ArrayLike, sample_rate: int, components: int = COMPONENT_COUNT, *, extend: Voice | None = None
+    audio: ArrayLike,
+    sample_rate: int,
+    components: int = COMPONENT_COUNT,
+    *,
+    extend: Voice | None = None,
+    speaker_model: SpeakerModelLike = None,
 ) -> Voice:
     """Learn the voice in `audio`, of shape (samples,) or (samples, channels): one talker, for 10 s or more.
 
     At 64 components this adapts the bundled `anyone`; any other count runs full EM and needs minutes of speech.
-    With `extend`, the result is that voice with the new speech added.
+    With `extend`, the result is that voice with the new speech added. speaker_model: as for `Separator`.
     """
+    model = resolve_speaker_model(speaker_model)
     enrolment = EnrolmentAudio()
     enrolment.add([downmix_to_mono(audio)], validate_sample_rate(sample_rate))
-    return enrolment.fit_voice(components, extend)
+    return enrolment.fit_voice(model, components, extend)
+
+
+def _read_tracker(engine: Engine) -> Tracker:
+    assert engine.tracker_worker
+    engine.tracker_worker.process_segments()
+    return engine.tracker_worker.tracker
+
+
+def _extend_pretrained_embeddings(voice: Voice | None, engine: Engine) -> list[Embedding]:
+    """The voice's, with the speech that the engine's tracker has lately confirmed."""
+    tracker = _read_tracker(engine)
+    if tracker.model.is_pretrained and len(records := tracker.select_confirmed_records()):
+        return tracker.model.extend_embeddings(voice, SEGMENT_FRAMES * records["embedding"].sum(0))
+    return voice.pretrained_embeddings if voice else []
 
 
 def export_caller_voice(engine: Engine) -> Voice:
     """The voice that an engine with no target has enrolled so far."""
-    selection = engine.enrolment.selection
-    if selection.frame_count < MIN_CALLER_FRAMES:
-        raise RtsepError(
-            f"The stream has {selection.frame_count / FRAMES_PER_SECOND:.1f} s of the caller's speech, too little to "
-            f"export. Try again after {MIN_CALLER_FRAMES / FRAMES_PER_SECOND} s."
-        )
+    enrolment = engine.enrolment
+    if enrolment.speech_frame_count < MIN_CALLER_FRAMES:
+        raise RtsepError("The stream has too little of the caller's speech to export. Try again after 2 s of it.")
     adapter = engine.refiner.adaptation.adapters[0]
+    tracker = _read_tracker(engine)
+    records = tracker.select_confirmed_records()
     add_nyquist_bin = partial(np.pad, pad_width=((0, 0), (0, BIN_COUNT - REFINER_BIN_COUNT)), mode="edge")
-    return Voice(
+    voice = Voice(
         np.exp(adapter.talker.log_weight),
         add_nyquist_bin(adapter.enrolled_mean),
         add_nyquist_bin(adapter.talker.inverse_std[:, :REFINER_BIN_COUNT] ** -2),
-        selection.level,
-        engine.enrolment.voice.counts,
-        embedding=extend_embedding(None, engine.enrolment.voice.embedding_sum),
+        counts=RUNNING_VOICE_WEIGHT * enrolment.voice.counts,
+    )
+    # The running voice has only the loud frames and the pauses, each assigned once. EM adds the rest.
+    offset = np.float32(np.log(enrolment.power / enrolment.level))
+    runs = [add_nyquist_bin(x + offset) for number, x in tracker.caller_frames.items() if number in records["number"]]
+    if runs:
+        voice = adapt_voice(voice, FrameSet([np.concatenate(runs)], BANDWIDTH_MASKS[engine.front_end.bandwidth]))
+    return replace(
+        voice,
+        level=enrolment.level,
+        counts=enrolment.voice.counts,
+        transitions=None,
+        embedding=extend_embedding(None, SEGMENT_FRAMES * records["encoder_embedding"].sum(0)),
+        pretrained_embeddings=_extend_pretrained_embeddings(None, engine),
     )
 
 
 def extend_voice_from_stream(voice: Voice, engine: Engine) -> Voice | None:
-    """`voice` with the target's latest solo frames in a stopped engine added, or None if they are few or do not match.
+    """`voice` with a stopped engine's latest confirmed frames added, or None if they are few or do not match.
 
     `voice` is the engine's target, or a later version of it.
     """
@@ -178,5 +220,11 @@ def extend_voice_from_stream(voice: Voice, engine: Engine) -> Voice | None:
     total_counts = voice.counts + counts
     means[:, :REFINER_BIN_COUNT] += deviation_sum / (total_counts + MAP_RELEVANCE_FRAMES)[:, None]
     weights = voice.weights * (voice.counts.sum() + MIN_COMPONENT_COUNT) + counts
-    embedding = extend_embedding(voice, adapter.embedding_sum)
-    return replace(voice, weights=weights, means=means, counts=total_counts, embedding=embedding)
+    return replace(
+        voice,
+        weights=weights,
+        means=means,
+        counts=total_counts,
+        embedding=extend_embedding(voice, adapter.embedding_sum),
+        pretrained_embeddings=_extend_pretrained_embeddings(voice, engine),
+    )

@@ -76,18 +76,18 @@ def test_overlap_is_nearer_to_the_caller_than_the_input_is(caller, stranger):
     assert compute_si_sdr(output, caller[1]) > compute_si_sdr(mixture, caller[1]) + 1
 
 
-@pytest.mark.xfail(strict=True, reason="the networks need up to half a second to notice a direct change of talker")
+@pytest.mark.xfail(strict=True, reason="the first syllable after a direct change of talker passes")
 def test_a_background_talker_is_removed_from_their_first_word(caller, background):
     assert measure_gain_db(separate_turns(caller[0], background)[1], background) < -15
 
 
-@pytest.mark.xfail(strict=True, reason="it gains about 1 dB: overlapped speech is enrolled too")
+@pytest.mark.xfail(strict=True, reason="it gains just under 4 dB")
 def test_overlap_gains_4_db(caller, stranger):
     mixture = caller[1] + scale_speech(stranger[: 5 * RATE], -5)
     assert compute_si_sdr(separate_turns(caller[0], mixture)[1], caller[1]) > compute_si_sdr(mixture, caller[1]) + 4
 
 
-@pytest.mark.xfail(strict=True, reason="after clicks, the first 3 s of the background talker pass")
+@pytest.mark.xfail(strict=True, reason="after clicks, the first half-second of the background talker passes")
 def test_a_background_talker_is_removed_after_an_opening_of_clicks(caller, background, rng):
     seconds = np.arange(4 * RATE) / RATE
     clicks = (rng.standard_normal(len(seconds)) * np.exp(-200 * (seconds % 0.17))).astype(np.float32)
@@ -297,9 +297,9 @@ def test_nothing_compiles_after_warm_up():
 import numpy as np, rtsep, soundfile
 from numba.core import event
 from rtsep.constants import PRESETS_DIRECTORY
-from rtsep.engine import process
+from rtsep.engine import process_until_waiting
 rtsep.warm_up()
-assert process.signatures
+assert process_until_waiting.signatures
 with event.install_recorder("numba:compiler_lock") as recorder:
     separator = rtsep.Separator(None, sample_rate=8000)
     separator.process(soundfile.read(PRESETS_DIRECTORY / "speakerA.flac", dtype="int16")[0].tobytes())

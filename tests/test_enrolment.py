@@ -11,6 +11,7 @@ import rtsep
 from rtsep.constants import PRESETS_DIRECTORY
 from rtsep.enrolment import EnrolmentAudio, extend_voice_from_stream
 from rtsep.speaker.embedding import get_embedding_sum, pool_embeddings
+from rtsep.speaker.models import load_speaker_model
 from rtsep.voices.fitting import FrameSet, fit_voice
 from tests.channels import apply_telephone_band
 
@@ -92,7 +93,7 @@ def test_the_voice_does_not_depend_on_the_block_size(enrolment_speech):
     audio = np.tile(enrolment_speech[0], 2)
     enrolment = EnrolmentAudio()
     enrolment.add(np.array_split(audio, 77), 16000)
-    voice = enrolment.fit_voice()
+    voice = enrolment.fit_voice(load_speaker_model(None))
     expected = rtsep.enroll(audio, 16000)
     assert_array_equal(voice.means, expected.means)
     assert_array_equal(voice.embedding.frame_sum, expected.embedding.frame_sum)

@@ -5,12 +5,13 @@ from typing import NamedTuple
 
 from numpy.typing import ArrayLike
 
-from rtsep.config import VoiceLike, resolve_voice
-from rtsep.diarization.speakers import find_speakers, validate_speaker_count
-from rtsep.diarization.turns import Turn, find_turns
+from rtsep.config import VoiceLike, create_config, resolve_voice
+from rtsep.diarization.pipeline import OfflinePipeline
+from rtsep.diarization.speakers import validate_speaker_count
+from rtsep.diarization.turns import Turn
 from rtsep.errors import RtsepError
-from rtsep.multitrack.separation import MultitrackSeparator
 from rtsep.samples import downmix_to_mono, validate_sample_rate
+from rtsep.speaker.model_files import SpeakerModelLike
 from rtsep.voices.voice import Voice
 
 
@@ -20,12 +21,18 @@ class Diarization(NamedTuple):
 
 
 def diarize(
-    audio: ArrayLike, sample_rate: int, speakers: int | None = None, targets: Mapping[str, VoiceLike] | None = None
+    audio: ArrayLike,
+    sample_rate: int,
+    speakers: int | None = None,
+    targets: Mapping[str, VoiceLike] | None = None,
+    *,
+    speaker_model: SpeakerModelLike = None,
 ) -> Diarization:
     """The turns and voices of everyone in `audio`, of shape (samples,) or (samples, channels).
 
     speakers: how many people speak. By default that is estimated.
     targets: known voices by name, which name the speakers that they match. The others are speaker-1, speaker-2, ...
+    speaker_model: as for `Separator`.
     """
     sample_rate = validate_sample_rate(sample_rate)
     validate_speaker_count(speakers)
@@ -35,8 +42,8 @@ def diarize(
         )
     known = {name: resolve_voice(voice, "Each value of targets") for name, voice in (targets or {}).items()}
     samples = downmix_to_mono(audio)
-    voices = find_speakers(lambda: [samples], sample_rate, speakers, known)
-    separator = MultitrackSeparator(list(voices.values()), sample_rate, {}, is_everyone=True)
-    for _ in separator.separate_blocks([samples[None]]):
+    config = create_config(None, speaker_model=speaker_model)
+    pipeline = OfflinePipeline(config, sample_rate, known, {}, lambda: [samples], speakers)
+    for _ in pipeline.separate_blocks([samples[None]]):
         pass
-    return Diarization(find_turns(voices, separator.get_audible_powers(), len(samples) / sample_rate), voices)
+    return Diarization(pipeline.list_turns(len(samples) / sample_rate), pipeline.voices)

@@ -1,58 +1,49 @@
-"""The two ways in which a recording becomes results: as a stream, or offline with a track for each speaker.
+"""Separate a recording as a stream, with the interface of `OfflinePipeline`."""
 
-Both turn blocks (rows, samples), whose first row is the mono mixture, into the same blocks with rows added: the kept
-voices together, and then each track, if there are any. They work at full strength.
-"""
-
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from collections.abc import Generator, Iterable, Iterator
+from dataclasses import replace
 from itertools import chain
 
 import numpy as np
 
-from rtsep.api import Separator
 from rtsep.constants import HOP_SAMPLES, SAMPLE_RATE
-from rtsep.diarization.turns import Turn, find_turns
+from rtsep.diarization.turns import Turn
+from rtsep.engine import Engine, process
 from rtsep.io.tasks import SeparationOptions
 from rtsep.io.turns import TurnDetector
 from rtsep.samples import Samples
-from rtsep.voices.background import is_background_voice
-from rtsep.voices.voice import Voice
 
 FIRST_SPEAKER_NAME = "speaker-1"
 
 
-def _process_and_detect_turns(separator: Separator, samples: Samples, detector: TurnDetector, position: int) -> Samples:
-    """As `separator.process`, passing the presence after each hop to `detector`. `position` is that of samples[0]."""
-    outputs = [samples[:0]]
-    hop_samples = separator.sample_rate * HOP_SAMPLES // SAMPLE_RATE
-    for offset in range(0, len(samples), hop_samples):
-        outputs.append(separator.process(samples[offset : offset + hop_samples]))
-        frame_centre = position + offset + len(outputs[-1]) - separator.latency_samples / 2
-        detector.add(max(frame_centre, 0) / separator.sample_rate, separator.presence)
-    return np.concatenate(outputs)
+def _process_block(engine: Engine, samples: Samples, detector: TurnDetector | None) -> Samples:
+    """The engine's next output. `detector` gets the presence after each hop."""
+    front_end = engine.front_end
+    output = np.empty_like(samples)
+    part_samples = front_end.sample_rate * HOP_SAMPLES // SAMPLE_RATE if detector else max(len(samples), 1)
+    for offset in range(0, len(samples), part_samples):
+        process(engine, samples[offset : offset + part_samples], output[offset : offset + part_samples])
+        if detector:
+            frame_centre = front_end.input_sample_count - engine.latency_samples / 2
+            detector.add(max(frame_centre, 0) / front_end.sample_rate, engine.presence)
+    return output
 
 
 def _extract_into_last_row(
-    blocks: Iterable[Samples], separator: Separator, detector: TurnDetector | None
+    blocks: Iterable[Samples], engine: Engine, detector: TurnDetector | None
 ) -> Iterator[Samples]:
-    """Add to the last row the separator's output for the mixture minus that row, with its latency removed.
+    """Add to the last row the engine's output for the mixture minus that row, with its latency removed.
 
     Several targets can share the row: each separates the residual of the previous ones, so nothing is added twice.
     """
     pending = None
-    skipped_samples = separator.latency_samples
-    position = 0
+    skipped_samples = engine.latency_samples
     for block in chain(blocks, [None]):
         if block is None:
-            output = separator.flush()
+            output = _process_block(engine, np.full(engine.latency_samples, np.nan, np.float32), None)
         else:
-            residual = block[0] - block[-1]
-            if detector:
-                output = _process_and_detect_turns(separator, residual, detector, position)
-            else:
-                output = separator.process(residual)
+            output = _process_block(engine, block[0] - block[-1], detector)
             pending = block if pending is None else np.hstack([pending, block])
-            position += len(residual)
         aligned_output = output[skipped_samples:]
         skipped_samples = max(skipped_samples - len(output), 0)
         if pending is not None:
@@ -63,55 +54,22 @@ def _extract_into_last_row(
 
 
 class StreamingExtraction:
-    """With the live latency. It has no tracks."""
+    """With the live latency. It works at full strength, and has no tracks."""
 
     def __init__(self, options: SeparationOptions, sample_rate: int, detects_turns: bool) -> None:
         self.track_names: list[str] = []
-        self._options = options
+        self._config = replace(options.config, strength=1.0)
         self._sample_rate = sample_rate
-        self._targets: Mapping[str, Voice | None] = options.targets or {FIRST_SPEAKER_NAME: None}
+        self._targets = options.targets or {FIRST_SPEAKER_NAME: options.config.target}
         self._detectors = {name: TurnDetector(name) for name in self._targets if detects_turns}
 
     def separate_blocks(self, blocks: Iterable[Samples]) -> Generator[Samples]:
-        options = self._options
+        """Add the targets' sum as a row to blocks (rows, samples) whose first is the mixture."""
         stages: Iterator[Samples] = (np.vstack([block, np.zeros_like(block[0])]) for block in blocks)
         for name, target in self._targets.items():
-            separator = Separator(target, options.others.values(), self._sample_rate, **options.separator_options)
-            stages = _extract_into_last_row(stages, separator, self._detectors.get(name))
+            engine = Engine(replace(self._config, target=target), self._sample_rate)
+            stages = _extract_into_last_row(stages, engine, self._detectors.get(name))
         yield from stages
 
     def list_turns(self, duration_seconds: float) -> list[Turn]:
         return sorted(Turn(*span, name) for name, detector in self._detectors.items() for span in detector.get_spans())
-
-
-class OfflineExtraction:
-    """With look-ahead. `read_mono_blocks` starts a pass over the recording, to find its speakers."""
-
-    def __init__(
-        self, options: SeparationOptions, sample_rate: int, read_mono_blocks: Callable[[], Iterable[Samples]]
-    ) -> None:
-        from rtsep.multitrack.separation import MultitrackSeparator
-
-        voices = options.targets | {
-            name: voice for name, voice in options.others.items() if not is_background_voice(voice)
-        }
-        if options.finds_speakers:
-            from rtsep.diarization.speakers import find_speakers
-
-            voices = find_speakers(read_mono_blocks, sample_rate, options.speaker_count, voices)
-        self._names = list(voices)
-        kept_names = list(options.targets) or [name for name in voices if name not in options.others][:1]
-        self._is_kept = np.isin(self._names, kept_names)
-        self.track_names = self._names if options.finds_speakers else kept_names
-        self._separator = MultitrackSeparator(
-            list(voices.values()), sample_rate, options.separator_options, options.finds_speakers, options.worker_count
-        )
-
-    def separate_blocks(self, blocks: Iterable[Samples]) -> Generator[Samples]:
-        for block in self._separator.separate_blocks(blocks):
-            inputs, tracks = np.vsplit(block, [-len(self._names)])
-            yield np.vstack([inputs, tracks.sum(0, where=self._is_kept[:, None]), tracks[: len(self.track_names)]])
-
-    def list_turns(self, duration_seconds: float) -> list[Turn]:
-        powers = self._separator.get_audible_powers()[: len(self.track_names)]
-        return find_turns(self.track_names, powers, duration_seconds)

@@ -5,17 +5,21 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from itertools import count
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from rtsep.io.encoders import WriteSamples
-from rtsep.io.extraction import OfflineExtraction, StreamingExtraction
+from rtsep.io.extraction import StreamingExtraction
 from rtsep.io.labels import format_labels, format_rttm
 from rtsep.io.reading import Recording, spool_stream
 from rtsep.io.streams import FILE_BLOCK_SAMPLES, STANDARD_STREAM, AudioLayout, is_stream
-from rtsep.io.tasks import SeparationOptions, SeparationTask
+from rtsep.io.tasks import SeparationOptions, SeparationResult, SeparationTask
 from rtsep.io.writing import VIDEO_SUFFIXES, check_channel_count, open_writer_in_place, stage_output
 from rtsep.samples import Samples
+
+if TYPE_CHECKING:
+    from rtsep.diarization.pipeline import OfflinePipeline
 
 PLOT_SECONDS = 60
 RAW_SUFFIXES = (".raw", ".pcm")
@@ -98,17 +102,26 @@ class _FileSeparation:
             sample_count += block.shape[-1]
             self._report_progress(stage, sample_count / self._audio.rate, self._audio.duration_seconds)
 
-    def _create_extraction(self) -> StreamingExtraction | OfflineExtraction:
-        if not self._options.is_offline:
-            detects_turns = bool(self._task.rttm_path or self._task.labels_path)
-            return StreamingExtraction(self._options, self._audio.rate, detects_turns)
+    def _create_extraction(self) -> StreamingExtraction | OfflinePipeline:
+        options = self._options
+        if not options.is_offline:
+            return StreamingExtraction(options, self._audio.rate, bool(self._task.rttm_path or self._task.labels_path))
+        from rtsep.diarization.pipeline import OfflinePipeline
+
         pass_numbers = count(1)
-        return OfflineExtraction(
-            self._options,
+
+        def read_blocks() -> Iterator[Samples]:
+            stage = f"Finding speakers ({next(pass_numbers)} of 2)"
+            return self._report_block_progress(stage, self._recording.read_blocks())
+
+        return OfflinePipeline(
+            options.config,
             self._audio.rate,
-            lambda: self._report_block_progress(
-                f"Finding speakers ({next(pass_numbers)} of 2)", self._recording.read_blocks()
-            ),
+            options.targets,
+            options.others,
+            read_blocks if options.finds_speakers else None,
+            options.speaker_count,
+            options.worker_count,
         )
 
     def _render_results(self, blocks: Iterable[Samples]) -> Iterator[tuple[Samples, Samples]]:
@@ -132,11 +145,11 @@ class _FileSeparation:
             pairs = ((block, block[1:, None]) for block in blocks)
         for block, results in pairs:
             inputs = block[1 : 1 + channel_count] if channel_count > 1 else block[:1]
-            if options.strength < 1:
-                results = options.strength * results + (1 - options.strength) * inputs
+            if options.config.strength < 1:
+                results = options.config.strength * results + (1 - options.config.strength) * inputs
             yield inputs, results
 
-    def run(self) -> tuple[float, list[str]]:
+    def run(self) -> SeparationResult:
         task = self._task
         audio = self._audio
         extraction = self._create_extraction()
@@ -180,15 +193,16 @@ class _FileSeparation:
             self._options.draw_plot(
                 mixture, signals, audio.rate, turns, self._staged_paths[task.plot_path], task.plot_path.suffix
             )
-        return sample_count / audio.rate, extraction.track_names
+        if isinstance(extraction, StreamingExtraction):
+            return SeparationResult(sample_count / audio.rate, turns, [], [], {})
+        return SeparationResult(
+            sample_count / audio.rate, turns, extraction.track_names, extraction.kept_names, extraction.found_voices
+        )
 
 
 def separate_file(
     task: SeparationTask, options: SeparationOptions, report_progress: ReportProgress
-) -> tuple[float, list[str]]:
-    """Write the task's outputs, none of which gets its name before all are complete.
-
-    Returns the length in seconds, and the speakers who were separated from each other.
-    """
+) -> SeparationResult:
+    """Write the task's outputs, none of which gets its name before all are complete."""
     with ExitStack() as stack:
         return _FileSeparation(task, options, report_progress, stack).run()

@@ -3,9 +3,10 @@ import pytest
 
 import rtsep
 from rtsep.constants import PRESETS_DIRECTORY
+from rtsep.gate.network import GateWeights
 from rtsep.nn.checkpoint import Checkpoint, write_checkpoint
 from rtsep.refiner.weights import RefinerWeights
-from rtsep.speaker.weights import EncoderWeights, GateWeights
+from rtsep.speaker.weights import EncoderWeights
 
 MODELS = pytest.mark.parametrize(
     ("file_name", "load_weights"),

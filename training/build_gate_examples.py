@@ -22,7 +22,7 @@ from training.options import add_conversation_arguments, create_parser
 from training.simulated_model import SimulatedModel
 from training.tracked_streams import generate_enrolled_conversations
 
-PRETRAINED_SHARE = 0.45
+PRETRAINED_SHARE = 0.42
 NO_EMBEDDING_SHARE = 0.1  # of the other streams, as with a voice in format 1
 
 
@@ -74,7 +74,7 @@ def main() -> None:
     simulated_model = SimulatedModel(arguments.seed)
     load_cohort(simulated_model)
     for index, (conversation, target, others) in enumerate(generate_enrolled_conversations(arguments)):
-        if random.random() < PRETRAINED_SHARE / (3 if arguments.studio else 1):
+        if random.random() < PRETRAINED_SHARE:
             voices = simulated_model.start_conversation(conversation, [target, *others] if target else [])
             engine = create_ungated_engine(target and voices[0], voices[1:], simulated_model)
             simulated_model.queue = engine.frame_tracker.queue

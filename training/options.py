@@ -30,7 +30,7 @@ def add_data_arguments(parser: argparse.ArgumentParser) -> None:
 
 def add_conversation_arguments(parser: argparse.ArgumentParser) -> None:
     add_data_arguments(parser)
-    parser.add_argument("--studio", action="store_true", help="short, dry scenes, for speakers who share a studio")
+    parser.add_argument("--short", action="store_true", help="12 s calls with one hard event each, instead of 32 s")
 
 
 def add_training_arguments(parser: argparse.ArgumentParser, learning_rate: float, start_path: Path | None) -> None:

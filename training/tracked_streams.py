@@ -19,7 +19,7 @@ from rtsep.speaker.models import load_speaker_model
 from rtsep.voices.voice import Voice
 from training.data.conversations import Conversation, generate_conversations
 from training.data.recordings import Recordings
-from training.data.studio_scenes import generate_studio_scenes
+from training.data.short_scenes import generate_short_scenes
 
 MIN_ENROLMENT_SIMILARITY = 0.27  # below it, the corpus has probably filed two people under one name
 MAX_EMBEDDING_NOISE = 0.9
@@ -50,7 +50,7 @@ def generate_enrolled_conversations(
     """Each with its target and its named others, for arguments.seconds, and at least one."""
     recordings = Recordings(arguments.speakers, arguments.noises, arguments.rooms, arguments.seed)
     deadline = time.time() + arguments.seconds
-    for conversation in (generate_studio_scenes if arguments.studio else generate_conversations)(recordings):
+    for conversation in (generate_short_scenes if arguments.short else generate_conversations)(recordings):
         with suppress(rtsep.RtsepError):  # enrolment refuses a few speakers
             target, other = (
                 None if audio is None else rtsep.enroll(audio, SAMPLE_RATE, speaker_model=speaker_model)
@@ -58,8 +58,7 @@ def generate_enrolled_conversations(
             )
             if target and _measure_similarity(target, conversation.sample) < MIN_ENROLMENT_SIMILARITY:
                 continue
-            if target and not arguments.studio:
-                target = perturb_embedding(target, recordings.random)
+            target = target and perturb_embedding(target, recordings.random)
             yield conversation, target, [other] if other else []
             if time.time() > deadline:
                 return

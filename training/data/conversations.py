@@ -10,6 +10,7 @@ from rtsep.dsp.telephone import apply_telephone_band
 from rtsep.samples import Samples
 from training.data.recordings import (
     Recordings,
+    apply_gains,
     convolve,
     loop_audio,
     match_spectrum,
@@ -70,14 +71,14 @@ class _Scene:
         return is_drawn
 
     def choose(self, shares: dict[str, float]) -> str:
-        name = str(self.recordings.random.choice(list(shares), p=np.divide([*shares.values()], sum(shares.values()))))
+        name = self.recordings.choose(shares)
         self.tags.add(name)
         return name
 
     def _split_sessions(self, sessions: list[Samples]) -> tuple[Samples, Samples]:
         """(enrolment, the rest), from different sessions where those are long enough."""
         audio = np.concatenate(sessions)
-        count = min(len(audio) // 2, int(self.uniform(6, 25) * SAMPLE_RATE))
+        count = min(len(audio) // 2, int(self.uniform(5, 22) * SAMPLE_RATE))
         has_own_session = count / 2 < len(sessions[0]) < len(audio) - 6 * SAMPLE_RATE and self.is_drawn(0.7)
         return (sessions[0][:count], audio[len(sessions[0]) :]) if has_own_session else (audio[:count], audio[count:])
 
@@ -135,13 +136,13 @@ class _Scene:
         recordings = self.recordings
         dry = [*self.tracks[:, :STREAM_SAMPLES], self.tracks[TARGET, :STREAM_SAMPLES]]
         wet = list(dry)
-        if self.tag("one-microphone", 0.3):
+        if self.tag("one-microphone", 0.4):
             wet[1:3] = (match_spectrum(x, self.speech[TARGET]) if x.any() else x for x in dry[1:3])
             self.enrolments[COLLEAGUE] = match_spectrum(self.enrolments[COLLEAGUE], self.speech[TARGET])
-        room = self.choose({"dry": 4, "shared-room": 4, "new-room": 2.5})
+        room = self.choose({"dry": 4, "shared-room": 5, "new-room": 2.5})
         if room != "dry":
             responses = [recordings.draw_room() for _ in range(3)]
-            if self.tag("one-room", 0.35):
+            if self.tag("one-room", 0.5):
                 responses[1:] = (recordings.shift_position(responses[0], 0.25) for _ in range(2))
             is_moving = self.tag("head-motion", 0.18)
             wet[:3] = (
@@ -158,6 +159,9 @@ class _Scene:
             wet[3] = recordings.apply_microphone(wet[TARGET], 0.5)
         elif change == "whisper":
             wet[3] = synthesize_whisper(wet[TARGET], recordings.random)
+        if self.tag("shared-equalizer", 0.3):
+            gains_db = recordings.draw_equalizer()
+            wet, self.enrolments = ([apply_gains(x, gains_db) for x in xs] for xs in (wet, self.enrolments))
         if self.tag("other-microphone", 0.2):
             self.enrolments[TARGET] = recordings.apply_microphone(self.enrolments[TARGET])
         if is_telephone := self.tag("telephone", 0.22):
@@ -184,14 +188,17 @@ class _Scene:
                 else recordings.draw_noise(opening_samples, *keywords)
             )
             noise[:opening_samples] += _fade(opening) * 10 ** (self.uniform(-8, 10) / 20)
+        ambience, rumble = np.zeros((2, STREAM_SAMPLES), np.float32)
         if self.tag("ambience", 0.45):
-            noise += recordings.draw_noise(STREAM_SAMPLES, "demand", "ambience") * 10 ** (self.uniform(-35, -14) / 20)
-        if self.tag("rumble", 0.2):
-            rumble = recordings.draw_rumble(STREAM_SAMPLES) * 10 ** (self.uniform(-32, -9) / 20)
-            if self.tag("rumble-stops", 0.3):  # as a fan does, which ran during the enrolment too
-                self.enrolments[TARGET] = normalize(self.enrolments[TARGET]) + rumble[: len(self.enrolments[TARGET])]
-                rumble[int(self.uniform(4, 20) * SAMPLE_RATE) :] = 0
-            noise += rumble
+            ambience = recordings.draw_noise(STREAM_SAMPLES, "demand", "ambience") * 10 ** (self.uniform(-35, -14) / 20)
+        if self.tag("rumble", 0.25):
+            rumble = recordings.draw_rumble(STREAM_SAMPLES) * 10 ** (self.uniform(-32, -6) / 20)
+        if self.tag("noisy-enrolment", 0.7 if "shared-room" in self.tags else 0.2):
+            enrolment = self.enrolments[TARGET]
+            self.enrolments[TARGET] = normalize(enrolment) + (ambience + rumble)[::-1][: len(enrolment)]
+        if self.tag("rumble-stops", 0.25):  # as a fan does
+            rumble[int(self.uniform(4, 20) * SAMPLE_RATE) :] = 0
+        noise += ambience + rumble
         if self.tag("bang", 0.06):
             start = int(self.uniform(2, 28) * SAMPLE_RATE)
             noise[start : start + 1600] += recordings.random.normal(0, self.uniform(3, 20), 1600)
@@ -202,7 +209,7 @@ class _Scene:
         opening_samples = int(self.uniform(2, 9) * SAMPLE_RATE) * self.tag(
             "opening", 0.04 if self.is_enrolled else 0.25
         )
-        start = opening_samples + int(self.uniform(0, 0.7) * SAMPLE_RATE) * self.is_drawn(0.6)
+        start = opening_samples + int(self.uniform(0, recordings.random.choice([0, 0.7, 4])) * SAMPLE_RATE)
         levels_db = self.draw_enrolled_turns(start) if self.is_enrolled else self.draw_unenrolled_turns(start)
         company = self.choose({"colleague": 7.6, "alone": 1.2, "noise": 1.0})
         interferer = np.zeros(STREAM_SAMPLES, np.float32)

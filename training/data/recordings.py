@@ -1,12 +1,13 @@
 """Speech, noises and rooms as NumPy arrays, and the channels that the tracker's training streams pass through."""
 
+from collections.abc import Mapping
 from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.fft import irfft, next_fast_len, rfft
-from scipy.signal import lfilter, oaconvolve, resample_poly, welch
+from scipy.signal import lfilter, oaconvolve, resample_poly
 
 from rtsep.constants import SAMPLE_RATE
 from rtsep.samples import Samples
@@ -14,7 +15,7 @@ from training.data.audio_files import is_held_out, list_audio_files, measure_log
 
 MAX_RESPONSE_SAMPLES = 8000
 MIN_SPEAKER_BYTES = 110_000  # about 25 s of Opus
-FAMILY_SHARES = {"cv": 5.0, "libri": 3.0, "vctk": 1.5, "asterisk": 3.0}  # any other has 0.5
+FAMILY_SHARES = {"cv": 5.0, "libri": 3.0, "vctk": 1.5}  # any other has 0.5
 EQUALISER_POINT_COUNT = 9
 
 
@@ -38,10 +39,16 @@ def apply_gains(audio: Samples, gains_db: Samples) -> Samples:
     ]
 
 
+def _measure_spectrum(audio: Samples) -> Samples:
+    """The share of the power in each of 33 bins."""
+    powers = np.square(abs(rfft(audio[: len(audio) // 64 * 64].reshape(-1, 64) * np.hanning(64)))).sum(0)
+    return powers / powers.sum() + 1e-9
+
+
 def match_spectrum(audio: Samples, reference: Samples) -> Samples:
     """Give `audio` the reference's smoothed spectrum, so that the microphone does not tell the two apart."""
-    own, goal = (welch(x[: 15 * SAMPLE_RATE], nperseg=64)[1] + 1e-9 for x in (audio, reference))
-    return normalize(apply_gains(audio, np.clip(10 * np.log10(goal / own), -20, 20)))
+    ratios = _measure_spectrum(reference) / _measure_spectrum(audio)
+    return normalize(apply_gains(audio, np.clip(10 * np.log10(ratios), -20, 20)))
 
 
 class Recordings:
@@ -63,10 +70,13 @@ class Recordings:
     def is_drawn(self, share: float) -> bool:
         return self.random.random() < share
 
-    def draw_speakers(self, count: int) -> list[list[Samples]]:
+    def choose(self, shares: Mapping[str, float]) -> str:
+        return str(self.random.choice(list(shares), p=np.divide([*shares.values()], sum(shares.values()))))
+
+    def draw_speakers(self, count: int, family_shares: Mapping[str, float] = FAMILY_SHARES) -> list[list[Samples]]:
         """Each speaker's sessions, at unit power. They come from one corpus, and are sorted by pitch."""
         families = list(self._families.values())
-        shares = np.array([FAMILY_SHARES.get(name, 0.5) for name in self._families])
+        shares = np.array([family_shares.get(name, 0.5) for name in self._families])
         family = families[self.random.choice(len(families), p=shares / shares.sum())]
         family = family if len(family) >= count else [paths for family in families for paths in family]
         weights = np.array([min(len(paths), 2) ** 2 for paths in family], float)  # several sessions are rare
@@ -130,15 +140,19 @@ class Recordings:
         weights = [np.interp(positions, np.arange(len(choices)), choices == index) ** 0.6 for index in range(3)]
         return np.multiply(weights, versions, dtype=np.float32).sum(0)
 
-    def apply_microphone(self, audio: NDArray[np.floating], reflection_share: float = 0.15) -> Samples:
-        """A random smooth equaliser, sometimes with a low cut or one reflection, at unit power."""
+    def draw_equalizer(self) -> Samples:
+        """Smooth gains in dB for `apply_gains`, sometimes with a low cut."""
         points = self.random.normal(0, self.random.uniform(1, 5), EQUALISER_POINT_COUNT)
         points += self.random.normal(0, 4) * np.linspace(-1, 1, EQUALISER_POINT_COUNT)
         hz = np.linspace(0, SAMPLE_RATE / 2, 257)
         gains_db = np.interp(np.log1p(hz / 300) / np.log1p(hz[-1] / 300), np.linspace(0, 1, len(points)), points)
         if self.is_drawn(0.25):
             gains_db -= 10 * np.log10(1 + (self.random.uniform(80, 350) / (hz + 1)) ** 6).clip(0, 4)
-        audio = apply_gains(audio.astype(np.float32), gains_db)
+        return gains_db
+
+    def apply_microphone(self, audio: NDArray[np.floating], reflection_share: float = 0.15) -> Samples:
+        """A random equaliser, sometimes with one reflection, at unit power."""
+        audio = apply_gains(audio.astype(np.float32), self.draw_equalizer())
         if self.is_drawn(reflection_share):
             audio = audio + self.random.uniform(0.3, 0.9) * np.roll(audio, self.random.integers(8, 100))
         return normalize(audio)

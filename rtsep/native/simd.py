@@ -15,10 +15,14 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 
 LANES = 16
 HAS_AVX512 = "+avx512bw" in codegen.get_host_cpu_features()  # room for 32 vectors, where AVX2 has room for 8
+UINT8_OFFSET = 128
 Vector = Any
 
 _FLOATS = ir.VectorType(ir.FloatType(), LANES)
 _INTS = ir.VectorType(ir.IntType(32), LANES)
+_SHORTS = ir.VectorType(ir.IntType(16), 2 * LANES)
+_BYTES = ir.VectorType(ir.IntType(8), 4 * LANES)
+_WIDE_INTS = ir.VectorType(ir.IntType(32), 2 * LANES)
 _CONTRACT = ("contract",)  # a multiply and an add may fuse; nothing else about IEEE arithmetic is relaxed
 
 
@@ -88,6 +92,18 @@ def _splat_int32(value: int) -> ir.Constant:
     return _INTS([value] * LANES)
 
 
+def _deinterleave(builder: Any, vector: Any) -> list[Any]:
+    """The even elements, then the odd ones."""
+    count = vector.type.count
+    mask_type = ir.VectorType(ir.IntType(32), count // 2)
+    return [builder.shuffle_vector(vector, vector, mask_type(list(range(first, count, 2)))) for first in (0, 1)]
+
+
+def _round_to_low_bits(builder: Any, vector: Any, offset: int) -> Any:
+    """Integers whose low 22 bits are round(vector) + offset."""
+    return builder.bitcast(builder.fadd(vector, _FLOATS([1.5 * 2**23 + offset] * LANES), flags=_CONTRACT), _INTS)
+
+
 @_define_lanewise
 def splat(builder: Any, a: Any) -> Any:
     """A number in every lane."""
@@ -97,6 +113,12 @@ def splat(builder: Any, a: Any) -> Any:
 @_define_lanewise
 def absolute(builder: Any, a: Any) -> Any:
     return builder.bitcast(builder.and_(builder.bitcast(a, _INTS), _splat_int32(0x7FFFFFFF)), _FLOATS)
+
+
+@_define_lanewise
+def square_root(builder: Any, a: Any) -> Any:
+    function_type = ir.FunctionType(_FLOATS, [_FLOATS])
+    return builder.call(cgutils.get_or_insert_function(builder.module, function_type, f"llvm.sqrt.v{LANES}f32"), [a])
 
 
 @_define_lanewise
@@ -144,16 +166,50 @@ def convert_low_bits_to_exponent(builder: Any, a: Any) -> Any:
 @_define_lanewise
 def add_pair_products(builder: Any, total: Any, a: Any, b: Any) -> Any:
     """On bit patterns: a lane of a and of b holds two int16, and of total an int32. Adds a₀·b₀ + a₁·b₁ to total."""
-    int16_type, int32_type = (ir.VectorType(ir.IntType(bits), 2 * LANES) for bits in (16, 32))
-    products = builder.mul(*(builder.sext(builder.bitcast(v, int16_type), int32_type) for v in (a, b)))
-    even, odd = (builder.shuffle_vector(products, products, _INTS(list(range(i, 2 * LANES, 2)))) for i in (0, 1))
-    return builder.bitcast(builder.add(builder.bitcast(total, _INTS), builder.add(even, odd)), _FLOATS)
+    products = builder.mul(*(builder.sext(builder.bitcast(v, _SHORTS), _WIDE_INTS) for v in (a, b)))
+    sums = builder.add(*_deinterleave(builder, products))
+    return builder.bitcast(builder.add(builder.bitcast(total, _INTS), sums), _FLOATS)
+
+
+@_define_lanewise
+def sum_int16_pairs(builder: Any, a: Any) -> Any:
+    """On bit patterns: the int32 sum of each lane's two int16."""
+    values = builder.sext(builder.bitcast(a, _SHORTS), _WIDE_INTS)
+    return builder.bitcast(builder.add(*_deinterleave(builder, values)), _FLOATS)
+
+
+@_define_lanewise
+def add_byte_products(builder: Any, total: Any, a: Any, b: Any) -> Any:
+    """On bit patterns: a lane of a holds four uint8, of b four int8, and of total two int16, which wrap around.
+
+    Adds a₀·b₀ + a₁·b₁ and a₂·b₂ + a₃·b₃ to total. Each of the two must fit an int16.
+    """
+    is_x86 = builder.module.triple.startswith("x86")
+    product_type = _WIDE_INTS if is_x86 else _SHORTS
+    factors = zip(*(_deinterleave(builder, builder.bitcast(v, _BYTES)) for v in (a, b)), strict=True)
+    sums = builder.add(*(builder.mul(builder.zext(x, product_type), builder.sext(y, product_type)) for x, y in factors))
+    if is_x86:  # its instruction saturates, and LLVM selects it only for that pattern
+        for comparison, limit in (("<", 2**15 - 1), (">", -(2**15))):
+            limits = _WIDE_INTS([limit] * 2 * LANES)
+            sums = builder.select(builder.icmp_signed(comparison, sums, limits), sums, limits)
+        sums = builder.trunc(sums, _SHORTS)
+    return builder.bitcast(builder.add(builder.bitcast(total, _SHORTS), sums), _FLOATS)
 
 
 @_define_lanewise
 def from_int32(builder: Any, a: Any) -> Any:
     """The value of a lane whose bits are an int32."""
     return builder.sitofp(builder.bitcast(a, _INTS), _FLOATS)
+
+
+@_define_lanewise
+def pack_uint8(builder: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
+    """Round four vectors of values within ±127, add UINT8_OFFSET, and hold them in the bytes of one, lowest first."""
+    packed = _splat_int32(0)
+    for index, vector in enumerate((a, b, c, d)):
+        byte = builder.and_(_round_to_low_bits(builder, vector, UINT8_OFFSET), _splat_int32(0xFF))
+        packed = builder.or_(packed, builder.shl(byte, _splat_int32(8 * index)))
+    return builder.bitcast(packed, _FLOATS)
 
 
 @_define_lanewise
@@ -267,8 +323,7 @@ def store_int16(typing_context: Any, array: Any, index: Any, values: Any) -> Any
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         int16_type = ir.VectorType(ir.IntType(16), LANES)
-        rounded = builder.bitcast(builder.fadd(arguments[2], _FLOATS([1.5 * 2**23] * LANES)), _INTS)
         pointer = builder.bitcast(_get_element_pointer(context, builder, signature, arguments), int16_type.as_pointer())
-        builder.store(builder.trunc(rounded, int16_type), pointer, align=4)
+        builder.store(builder.trunc(_round_to_low_bits(builder, arguments[2], 0), int16_type), pointer, align=4)
 
     return types.none(array, index, values), generate

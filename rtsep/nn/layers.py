@@ -35,6 +35,7 @@ from rtsep.nn.checkpoint import Checkpoint
 
 ACCUMULATE = True  # a layer's result is added to its output array
 OVERWRITE = False  # or replaces it
+RMS_EPSILON = 1e-5
 _PREFETCH_DISTANCE = 24 * LANES  # elements
 _MAX_INPUT_PAIRS = 2560  # half the length of the longest input, over all its rows
 _TILE_ROWS, _TILE_PANELS = (8, 2) if HAS_AVX512 else (4, 1)  # a tile of running sums must stay in registers
@@ -181,7 +182,7 @@ def apply_rms_norm(x: Floats, width: int, out: Floats) -> None:
         squares = splat(0.0)
         for i in range(row, row + width, LANES):
             squares += load(x, i) * load(x, i)
-        scale = np.float32(1) / np.sqrt(lane_sum(squares) * np.float32(1 / width) + np.float32(1e-5))
+        scale = np.float32(1) / np.sqrt(lane_sum(squares) * np.float32(1 / width) + np.float32(RMS_EPSILON))
         for i in range(row, row + width, LANES):
             store(out, i, load(x, i) * scale)
 

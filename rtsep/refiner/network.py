@@ -20,6 +20,7 @@ from rtsep.native.simd import (
     unpack_low,
 )
 from rtsep.native.structs import Floats, Floats2, Struct, zeros
+from rtsep.nn.byte_linear import ByteRows, apply_byte_linear, quantize_rows
 from rtsep.nn.layers import (
     ACCUMULATE,
     OVERWRITE,
@@ -79,6 +80,7 @@ class Network(Struct):
     frame: Floats  # (FRAME_WIDTH,)
     # Scratch
     padded_bands: Floats  # (1 + BAND_COUNT + 1, BAND_WIDTH), with zeros in the outer rows
+    quantized_bands: ByteRows
     gates: Floats
     hidden: Floats
     link: Floats  # (BAND_COUNT, BOTTLENECK_SIZE)
@@ -103,6 +105,7 @@ class Network(Struct):
         self.bands = zeros(BAND_COUNT * BAND_WIDTH)
         self.frame = zeros(FRAME_WIDTH)
         self.padded_bands = zeros((BAND_COUNT + 2) * BAND_WIDTH)
+        self.quantized_bands = ByteRows(BAND_COUNT)
         self.gates = zeros(BAND_COUNT * 3 * BAND_HIDDEN_SIZE)
         self.hidden = zeros(BAND_COUNT * BAND_HIDDEN_SIZE)
         self.link = zeros(BAND_COUNT * BOTTLENECK_SIZE)
@@ -186,11 +189,19 @@ def _update_bands(network: Network, weights: BlockWeights, context: VoiceContext
         for i in range(band, band + BAND_WIDTH, LANES):
             scale = 1.0 + load(gates, band + i) + load(band_gain, i)
             store(normed_bands, i, load(normed_bands, i) * scale + load(gates, band + i + BAND_WIDTH))
-    apply_linear_int16(weights.band_recurrence_input, normed_bands, BAND_WIDTH, BAND_COUNT, gates, OVERWRITE)
+    if weights.is_rounded:
+        quantize_rows(normed_bands, network.quantized_bands, False)
+        apply_byte_linear(weights.rounded_recurrence_input, network.quantized_bands, gates)
+    else:
+        apply_linear_int16(weights.band_recurrence_input, normed_bands, BAND_WIDTH, BAND_COUNT, gates, OVERWRITE)
     apply_gated_recurrence(gates, BAND_HIDDEN_SIZE, state, hidden)
     apply_linear_int16(weights.band_recurrence_output, hidden, BAND_HIDDEN_SIZE, BAND_COUNT, bands, ACCUMULATE)
-    apply_rms_norm(bands, BAND_WIDTH, normed_bands)
-    apply_linear_int16(weights.band_mlp_input, network.padded_bands, BAND_WIDTH, BAND_COUNT, hidden, OVERWRITE)
+    if weights.is_rounded:
+        quantize_rows(bands, network.quantized_bands, True)
+        apply_byte_linear(weights.rounded_mlp_input, network.quantized_bands, hidden)
+    else:
+        apply_rms_norm(bands, BAND_WIDTH, normed_bands)
+        apply_linear_int16(weights.band_mlp_input, network.padded_bands, BAND_WIDTH, BAND_COUNT, hidden, OVERWRITE)
     apply_silu(hidden, hidden.size)
     apply_linear_int16(weights.band_mlp_output, hidden, BAND_HIDDEN_SIZE, BAND_COUNT, bands, ACCUMULATE)
 

@@ -4,6 +4,7 @@ from functools import cache
 
 from rtsep.constants import REFINER_BIN_COUNT
 from rtsep.native.structs import Floats, Floats2, Struct, copy_aligned
+from rtsep.nn.byte_linear import STEPS_SUFFIX, ByteLinear
 from rtsep.nn.checkpoint import Checkpoint, open_checkpoint
 from rtsep.nn.layers import Int8Linear, Int16Linear, Mlp, Recurrence
 from rtsep.refiner.dimensions import (
@@ -63,10 +64,13 @@ class BlockWeights(Struct):
     frame_to_band: Int8Linear
     band_up: Int16Linear
     band_gain: Int16Linear
-    band_recurrence_input: Int16Linear
     band_recurrence_output: Int16Linear
-    band_mlp_input: Int16Linear
     band_mlp_output: Int16Linear
+    is_rounded: int  # the two largest layers have 8-bit weights. Only one of the next two pairs is set
+    band_recurrence_input: Int16Linear
+    band_mlp_input: Int16Linear
+    rounded_recurrence_input: ByteLinear
+    rounded_mlp_input: ByteLinear
 
     def __init__(self, checkpoint: Checkpoint, name: str) -> None:
         def load_int8(layer_name: str, input_size: int, output_size: int) -> Int8Linear:
@@ -87,10 +91,17 @@ class BlockWeights(Struct):
         self.frame_to_band = load_int8("frame_to_band", FRAME_WIDTH, link_size)
         self.band_up = load_int16("band_up", BOTTLENECK_SIZE, 2 * BAND_WIDTH)
         self.band_gain = load_int16("band_gain", 2 * BAND_WIDTH, BAND_WIDTH)
-        self.band_recurrence_input = load_int16("band_recurrence.input", BAND_WIDTH, 3 * BAND_HIDDEN_SIZE)
         self.band_recurrence_output = load_int16("band_recurrence.output", BAND_HIDDEN_SIZE, BAND_WIDTH)
-        self.band_mlp_input = load_int16("band_mlp.0", 3 * BAND_WIDTH, BAND_HIDDEN_SIZE)
         self.band_mlp_output = load_int16("band_mlp.2", BAND_HIDDEN_SIZE, BAND_WIDTH)
+        recurrence_input = f"{name}.band_recurrence.input", BAND_WIDTH, 3 * BAND_HIDDEN_SIZE
+        mlp_input = f"{name}.band_mlp.0", 3 * BAND_WIDTH, BAND_HIDDEN_SIZE
+        self.is_rounded = mlp_input[0] + STEPS_SUFFIX in checkpoint
+        if self.is_rounded:
+            self.rounded_recurrence_input = ByteLinear(checkpoint, *recurrence_input)
+            self.rounded_mlp_input = ByteLinear(checkpoint, *mlp_input)
+        else:
+            self.band_recurrence_input = Int16Linear(*checkpoint.get_linear(*recurrence_input))
+            self.band_mlp_input = Int16Linear(*checkpoint.get_linear(*mlp_input))
 
 
 class RefinerWeights(Struct):

@@ -1,4 +1,4 @@
-"""The trainings, on a plain directory of speakers."""
+"""The training programs, on a plain directory of speakers."""
 
 import subprocess
 import sys
@@ -13,6 +13,7 @@ import rtsep
 from rtsep.constants import EMBEDDING_PART_SIZE, PRESETS_DIRECTORY
 from rtsep.evaluation.measures import compute_si_sdr
 from rtsep.nn.checkpoint import Checkpoint
+from rtsep.refiner.weights import RefinerWeights
 
 torch = pytest.importorskip("torch", reason="needs the [train] extra")
 
@@ -24,10 +25,11 @@ from training.data.talkers import TalkerFactory  # noqa: E402
 from training.models.frontend import analyze_spectrum, compute_stft  # noqa: E402
 from training.models.gate import Gate  # noqa: E402
 from training.models.gmm import convert_voice  # noqa: E402
-from training.models.layers import load_checkpoint  # noqa: E402
+from training.models.layers import load_checkpoint, save_checkpoint  # noqa: E402
 from training.models.refiner import Refiner  # noqa: E402
 from training.models.speaker_encoder import SpeakerEncoder  # noqa: E402
 from training.options import DEVICE  # noqa: E402
+from training.round_weights import round_byte_weight, round_int8_weight  # noqa: E402
 from training.train_encoder import EncoderTrainer  # noqa: E402
 from training.train_gate import GateTrainer, load_examples  # noqa: E402
 from training.train_refiner import RefinerTrainer  # noqa: E402
@@ -125,6 +127,27 @@ def test_a_trained_speech_detector_loads_in_the_engine(shell, long_data_director
     run_training_module("train_speech_detector", *long_data_directories, tmp_path / "new.npz", "--seconds", 3)
     shell("rtsep demo -o shipped.wav; RTSEP_SPEECH_DETECTOR=new.npz rtsep demo -o new.wav")
     assert not np.array_equal(*(soundfile.read(name)[0] for name in ("shipped.wav", "new.wav")))
+
+
+def test_rounding_with_the_inputs_covariance_reduces_the_outputs_error(rng):
+    weight = rng.normal(size=(16, 64))
+    x = rng.normal(size=(500, 8)) @ rng.normal(size=(8, 64)) + 0.1 * rng.normal(size=(500, 64))
+    for round_weight in (round_int8_weight, lambda *arguments: round_byte_weight(*arguments)[0]):
+        calibrated, nearest = (x @ (round_weight(weight, moment) - weight).T for moment in (x.T @ x, np.eye(64)))
+        assert calibrated.std() < 0.6 * nearest.std()
+
+
+def test_the_engine_separates_as_well_with_rounded_weights(shell, data_directories, target, tmp_path):
+    torch.manual_seed(0)
+    refiner = load_checkpoint(Refiner(), PRESETS_DIRECTORY / "refiner.npz")
+    save_checkpoint(refiner, tmp_path / "new.npz")  # as training does, without the steps
+    shell("RTSEP_WEIGHTS=new.npz rtsep demo -o trained.wav")
+    command = [sys.executable, "-m", "training.round_weights", *data_directories, tmp_path / "new.npz"]
+    subprocess.run([*command, "--stream-count", "1"], cwd=ROOT, check=True)
+    assert RefinerWeights(Checkpoint(tmp_path / "new.npz")).blocks[-1].is_rounded
+    shell("RTSEP_WEIGHTS=new.npz rtsep demo -o rounded.wav")
+    trained, rounded = (compute_si_sdr(soundfile.read(name)[0], target) for name in ("trained.wav", "rounded.wav"))
+    assert rounded == pytest.approx(trained, abs=0.1)
 
 
 @pytest.mark.parametrize(

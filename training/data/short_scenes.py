@@ -65,7 +65,8 @@ class _ShortScene:
         self.tags.add(room)
         if room != "dry":
             response = recordings.draw_room()
-            self.speech = list(map(convolve, self.speech, (response, recordings.shift_position(response, 0.25))))
+            other_response = recordings.shift_position(response, 0.25)
+            self.speech = [convolve(self.speech[TARGET], response), convolve(self.speech[COLLEAGUE], other_response)]
             self.enrolment = convolve(self.enrolment, response) if room == "shared-room" else self.enrolment
         if self.is_drawn(0.6 if self.event == "single-words" else 0.15):
             self.speech[TARGET] = recordings.apply_microphone(self.speech[TARGET])

@@ -6,6 +6,7 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
+from rtsep.nn.byte_linear import STEPS_SUFFIX
 from rtsep.nn.checkpoint import Checkpoint, write_checkpoint
 from training.models.ops import run_scan
 
@@ -36,7 +37,8 @@ class GatedRecurrence(nn.Module):
 def load_checkpoint[Model: nn.Module](model: Model, path: Path, optional_pattern: str = "$^") -> Model:
     """Parameters whose names match optional_pattern keep their initial values if the checkpoint lacks them."""
     initial = {name: value for name, value in model.state_dict().items() if re.search(optional_pattern, name)}
-    model.load_state_dict(initial | {name: torch.from_numpy(array) for name, array in Checkpoint(path).arrays.items()})
+    arrays = {name: array for name, array in Checkpoint(path).arrays.items() if not name.endswith(STEPS_SUFFIX)}
+    model.load_state_dict(initial | {name: torch.from_numpy(array) for name, array in arrays.items()})
     return model
 
 

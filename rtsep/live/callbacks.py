@@ -14,7 +14,7 @@ from rtsep.engine import Engine, consume_samples
 from rtsep.live.echo import INT16_SCALE, EchoCanceller, push_microphone_sample
 from rtsep.live.playout import Playout, render_block
 from rtsep.native.jit import c_function, kernel
-from rtsep.native.structs import Doubles, Floats, Struct, acquire, view_pointer_as_matrix, zeros
+from rtsep.native.structs import Doubles, Doubles2, Floats, Struct, acquire, view_pointer_as_matrix, zeros
 
 RING_SECONDS = 8
 CHUNK_SAMPLES = 1024  # a longer block is processed in chunks of this length
@@ -66,7 +66,8 @@ class Capture(Struct):
     mute_gain: float
     output: RingBuffer  # time-aligned with `input`
     output_position: int
-    origin_time: float  # when position 0 reached the ADC, as extrapolated from the latest block; 0 if unknown
+    origin_time: float  # when position 0 reached the callback, as extrapolated from the latest block; 0 if unknown
+    device_seconds: float  # from the ADC to the callback
     dropouts: int
 
     def __init__(self, engine: Engine, channels: int, canceller: EchoCanceller | None) -> None:
@@ -95,14 +96,14 @@ class Playback(Struct):
     block_count: int
     buffer_seconds: float  # a longer interval between callbacks has emptied the device's buffer
     last_callback_time: float
-    latency_seconds: Doubles  # from the ADC to the DAC, in recent blocks; NaN if unknown
+    latency_seconds: Doubles2  # for each recent block: between the callbacks, and in the two devices; NaN if unknown
     dropouts: int
 
     def __init__(self, capture: Capture, playout: Playout, channels: int) -> None:
         self.capture = capture
         self.playout = playout
         self.channels = channels
-        self.latency_seconds = np.full(LATENCY_HISTORY_BLOCKS, np.nan)
+        self.latency_seconds = np.full((LATENCY_HISTORY_BLOCKS, 2), np.nan)
 
 
 @kernel
@@ -176,8 +177,9 @@ def _process_input(data: int, _: int, frame_count: int, time_info: int, flags: i
     if capture.has_canceller:
         canceller = capture.canceller
         block_position += canceller.microphone_position % len(canceller.output_frame) + canceller.latency_samples
-    adc_time = view_pointer_as_matrix(time_info, 1, 3)[0, _ADC_TIME]
-    capture.origin_time = adc_time - block_position / capture.sample_rate if adc_time > 0 else 0.0
+    times = view_pointer_as_matrix(time_info, 1, 3)[0]
+    capture.origin_time = times[_CURRENT_TIME] - block_position / capture.sample_rate if times[_ADC_TIME] > 0 else 0.0
+    capture.device_seconds = times[_CURRENT_TIME] - times[_ADC_TIME]
     for start in range(0, len(block), CHUNK_SAMPLES):
         for i in range(start, min(start + CHUNK_SAMPLES, len(block))):
             _write_input(capture, _mix_channels(capture, block[i, 0], block[i, -1]))
@@ -205,9 +207,11 @@ def _process_output(_: int, data: int, frame_count: int, time_info: int, flags: 
     is_late = playout.is_playing and playback.last_callback_time > 0 and interval_seconds > playback.buffer_seconds
     playback.dropouts += is_late or flags & _OUTPUT_XRUN_FLAGS != 0
     playback.last_callback_time = times[_CURRENT_TIME]
-    latency_seconds = times[_DAC_TIME] - capture.origin_time - playout.position / capture.sample_rate
     is_known = playout.is_playing and capture.origin_time != 0 and times[_DAC_TIME] > 0
-    playback.latency_seconds[playback.block_count % LATENCY_HISTORY_BLOCKS] = latency_seconds if is_known else math.nan
+    now = times[_CURRENT_TIME] if is_known else math.nan
+    latency_seconds = playback.latency_seconds[playback.block_count % LATENCY_HISTORY_BLOCKS]
+    latency_seconds[0] = now - capture.origin_time - playout.position / capture.sample_rate
+    latency_seconds[1] = times[_DAC_TIME] - now + capture.device_seconds
     render_block(playout, capture.output, write_position, view_pointer_as_matrix(data, frame_count, playback.channels))
     playback.block_count += 1
     return 0

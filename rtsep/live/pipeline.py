@@ -24,6 +24,7 @@ from rtsep.live.devices import BLOCK_SECONDS, PULSE_DEVICE, Device, find_device,
 from rtsep.live.echo import EchoCanceller
 from rtsep.live.file_source import FileSource, feed_block
 from rtsep.live.howl import HISTORY_SECONDS, HowlGuard
+from rtsep.live.latency import LatencyMeter
 from rtsep.live.messages import Controls, Job, Report, Route, format_stream_properties
 from rtsep.live.playout import Playout
 from rtsep.live.priority import AudioThreads
@@ -56,6 +57,7 @@ class Pipeline:
         self._howl_import = threading.Thread(target=import_module, args=("scipy.signal",), daemon=True)
         self._previous_stage: Stage | None = None  # kept alive, since a callback may still be using it
         self._playback = self._create_playback()
+        self._latency_meter = LatencyMeter()
         self._streams = ExitStack()
         self._audio_threads = AudioThreads()
         self._input_stream: Any = None
@@ -84,6 +86,7 @@ class Pipeline:
         capture.mute_gain = float(not capture.is_muted)
         capture.dropouts = 0
         self._playback = self._create_playback()
+        self._latency_meter = LatencyMeter()
         self._start_position = capture.output_position
         self._reported_position = capture.output_position
         self._reported_block_count = 0
@@ -185,9 +188,8 @@ class Pipeline:
 
     def _measure_latency_ms(self) -> float:
         """From the input device to the output device by their timestamps, or without those, the processing alone."""
-        latencies = self._playback.latency_seconds
-        if len(latencies := latencies[np.isfinite(latencies)]):
-            return 1000 * float(np.median(latencies))
+        if (seconds := self._latency_meter.measure_seconds(self._playback.latency_seconds)) is not None:
+            return 1000 * seconds
         echo_samples = self._canceller.latency_samples if self._canceller else 0
         return 1000 * (self._capture.stage.engine.latency_samples + echo_samples) / self._sample_rate
 

@@ -263,6 +263,7 @@ class PipeWire(Server):
             (directory / socket).unlink(missing_ok=True)
             self._daemons.append(self.spawn(program, stderr=subprocess.DEVNULL))
             wait_until((directory / socket).exists)
+        self.pid = self._daemons[-1].pid
         self._daemons.append(self.spawn("wireplumber", stderr=subprocess.DEVNULL))
         self.add_null_sink("rig_speaker")
         self.add_microphone()

@@ -154,6 +154,19 @@ def test_the_latency_shown_is_the_one_on_the_recording(desktop):
     assert abs(np.median(errors_ms)) < 15  # half of what the devices' buffers add
 
 
+def test_the_latency_shown_stays_right_after_the_server_stalls(desktop):
+    desktop.add_duplex_device()
+    desktop.start_live("--strength", 0)
+    time.sleep(1)
+    for _ in range(3):
+        os.kill(desktop.pid, signal.SIGSTOP)
+        time.sleep(0.08)
+        os.kill(desktop.pid, signal.SIGCONT)
+        time.sleep(0.2)
+    errors_ms = [desktop.measure_delay_ms() - desktop.get_status()["latency_ms"] for _ in range(5)]
+    assert abs(np.median(errors_ms)) < 15
+
+
 def test_a_howl_is_held_under_full_scale_and_muted(pulse, target):
     pulse.run_pactl("set-source-volume", "rig_mic", "6dB")
     live = pulse.start_live("--strength", 0)

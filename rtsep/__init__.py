@@ -46,7 +46,7 @@ _MODULES_BY_NAME = {
 def __getattr__(name: str) -> Any:
     if name not in _MODULES_BY_NAME:
         raise AttributeError(f"module 'rtsep' has no attribute {name!r}")
-    return getattr(import_module(_MODULES_BY_NAME[name]), name)
+    return globals().setdefault(name, getattr(import_module(_MODULES_BY_NAME[name]), name))
 
 
 def __dir__() -> list[str]:

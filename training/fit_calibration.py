@@ -12,7 +12,7 @@ from scipy.special import expit
 import rtsep
 from rtsep.config import resolve_speaker_model
 from rtsep.constants import HOP_SAMPLES
-from rtsep.nn.checkpoint import open_checkpoint, write_checkpoint
+from rtsep.nn.checkpoint import open_checkpoint
 from rtsep.speaker.embedding import normalize_embedding
 from rtsep.speaker.models import SpeakerModel
 from rtsep.tracker.calibration import get_calibration_name
@@ -21,6 +21,7 @@ from rtsep.tracker.segments import SEGMENT_FRAMES
 from rtsep.tracker.talkers import compute_pair_terms
 from rtsep.tracker.verifier import Verifier
 from rtsep.voices.voice import Voice
+from training.checkpoints import write_checkpoint
 from training.data.conversations import TARGET, Conversation
 from training.options import add_conversation_arguments, create_parser
 from training.tracked_streams import compute_hop_powers, generate_enrolled_conversations

@@ -15,7 +15,8 @@ import torch
 from numpy.typing import NDArray
 
 from rtsep.nn.byte_linear import ROW_SIZE, STEPS_SUFFIX, compute_min_steps
-from rtsep.nn.checkpoint import Checkpoint, write_checkpoint
+from rtsep.nn.checkpoint import Checkpoint
+from training.checkpoints import write_checkpoint
 from training.data.mixer import Labels, Mixer
 from training.data.talkers import GROUP_SIZE
 from training.models.layers import load_checkpoint

@@ -10,9 +10,9 @@ from importlib import import_module
 from rtsep.cli.arguments import build_parser
 from rtsep.cli.shared import describe_error, print_status
 from rtsep.errors import RtsepError
+from rtsep.live.signals import STOP_SIGNALS
 
 INTERRUPTED_EXIT_STATUS = 130
-_TERMINATION_SIGNALS = ("SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2", "SIGALRM", "SIGXCPU", "SIGBREAK")
 
 
 class _StatusHandler(logging.Handler):
@@ -37,8 +37,8 @@ def _raise_interrupt(*_: object) -> None:
 
 def _install_signal_handlers() -> None:
     """Unwind on a terminating signal, so that partial files are removed. One that is ignored, as by nohup, stays so."""
-    for number in signal.Signals:
-        if number.name in _TERMINATION_SIGNALS and signal.getsignal(number) == signal.SIG_DFL:
+    for number in STOP_SIGNALS:
+        if signal.getsignal(number) == signal.SIG_DFL:
             signal.signal(number, _raise_interrupt)
 
 

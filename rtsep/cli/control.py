@@ -4,7 +4,6 @@ import argparse
 import json
 
 from rtsep.cli.shared import escape_control_characters
-from rtsep.errors import RtsepError
 from rtsep.live.control import Message, send_request
 from rtsep.voices.store import locate_voice
 
@@ -29,8 +28,6 @@ def run(args: argparse.Namespace) -> None:
     elif args.action == "bypass" and value != "toggle":
         value = value == "on"
     status = send_request({"action": args.action, "value": value})
-    if "priority" not in status and not args.json and args.action != "stop":
-        raise RtsepError("The running rtsep is an older version. It applied the request; restart it.")
     if args.json:
         print(json.dumps(status))
     elif args.action != "stop":

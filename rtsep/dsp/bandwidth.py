@@ -6,8 +6,8 @@ Empty bins lie far below every wideband Gaussian, so they would decide each assi
 import numpy as np
 
 from rtsep.constants import BIN_COUNT
-from rtsep.native.jit import entry, kernel
-from rtsep.native.structs import Doubles, Doubles2, Ints, Struct, zeros
+from rtsep.native.jit import kernel
+from rtsep.native.structs import Doubles, Struct, zeros
 
 WIDEBAND, NARROWBAND, TELEPHONE_BAND = range(3)
 BANDWIDTH_BINS = ((0, BIN_COUNT), (0, 108), (10, 108))  # first and end bin: all, under 3.4 kHz, 300 Hz to 3.4 kHz
@@ -36,10 +36,3 @@ def track_bandwidth(tracker: BandwidthTracker, probe_powers: Doubles) -> int:
     if sums[3] >= HIGH_CUT_RATIO * sums[2]:
         return WIDEBAND
     return NARROWBAND if sums[0] >= LOW_CUT_RATIO * sums[1] else TELEPHONE_BAND
-
-
-@entry
-def track_bandwidths(tracker: BandwidthTracker, probe_powers: Doubles2, bandwidths: Ints) -> None:
-    """Write bandwidths (frames,) for probe_powers (frames, len(PROBE_BINS))."""
-    for frame in range(len(bandwidths)):
-        bandwidths[frame] = track_bandwidth(tracker, probe_powers[frame])

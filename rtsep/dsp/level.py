@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from rtsep.native.jit import entry, kernel
+from rtsep.native.jit import kernel
 from rtsep.native.structs import Doubles, Struct, zeros
 
 LEVEL_DECAY = 0.997  # per frame: about 3 s of memory
@@ -89,12 +89,6 @@ def _track_level_drop(tracker: LevelTracker, power: float) -> None:
 
 
 @kernel
-def defer_level_drop(tracker: LevelTracker) -> None:
-    """Keep the level from dropping in the next frame."""
-    tracker.quiet_frame_count = min(tracker.quiet_frame_count, LEVEL_DROP_FRAMES - 2)
-
-
-@kernel
 def track_level(tracker: LevelTracker, power: float, vowel_share: float) -> float:
     """Add one frame's mean power p and return the level: a running Σp² / Σp, which holds through pauses.
 
@@ -125,10 +119,3 @@ def track_level(tracker: LevelTracker, power: float, vowel_share: float) -> floa
     tracker.power_sum = LEVEL_DECAY * tracker.power_sum + power
     tracker.mean_vowel_share += (vowel_share - tracker.mean_vowel_share) * power / tracker.power_sum
     return max(tracker.square_sum / tracker.power_sum, peak / PEAK_POWER_RATIO)
-
-
-@entry
-def track_levels(tracker: LevelTracker, powers: Doubles, vowel_shares: Doubles, levels: Doubles) -> None:
-    """levels (frames,) for powers and vowel_shares (frames,)."""
-    for t in range(len(powers)):
-        levels[t] = track_level(tracker, powers[t], vowel_shares[t])

@@ -5,14 +5,11 @@ import io
 import os
 import zipfile
 import zlib
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from rtsep.atomic import replace_atomically
 from rtsep.constants import PRESETS_DIRECTORY
 from rtsep.errors import RtsepError
 
@@ -55,12 +52,3 @@ class Checkpoint:
 def open_checkpoint(file_name: str, variable_name: str) -> Checkpoint:
     """The shipped checkpoint, or that of the training run that the environment variable names."""
     return Checkpoint(Path(os.environ.get(variable_name, PRESETS_DIRECTORY / file_name)))
-
-
-def write_checkpoint(path: Path, arrays: Mapping[str, NDArray[Any]]) -> None:
-    """Replace `path` atomically, so that an interrupted run leaves its last complete checkpoint."""
-    contents: dict[str, Any] = {name: array.astype(np.float16) for name, array in arrays.items()}
-    contents[VERSION_KEY] = FORMAT_VERSION
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with replace_atomically(path) as partial_path, partial_path.open("wb") as file:
-        np.savez(file, **contents)

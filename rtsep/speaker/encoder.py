@@ -7,7 +7,7 @@ The speech detector reads the network's last hidden layer.
 import math
 
 from rtsep.constants import EMBEDDING_PART_SIZE, EMBEDDING_SIZE, REFINER_BIN_COUNT
-from rtsep.native.functions import compute_dot, copy, exp, log, scale_in_place, sigmoid
+from rtsep.native.functions import compute_dot, copy, exp, scale_in_place, sigmoid
 from rtsep.native.jit import entry, kernel
 from rtsep.native.simd import LANES, load, round_up_to_lanes, store
 from rtsep.native.structs import Floats, Floats2, Struct, allocate_on_stack, zeros
@@ -32,7 +32,7 @@ from rtsep.speaker.dimensions import (
     PART_SCALES,
     STEP_FRAMES,
 )
-from rtsep.speaker.supervector import SupervectorEncoder, update_supervector
+from rtsep.speaker.supervector import SupervectorEncoder, compress_mel, update_supervector
 from rtsep.speaker.weights import EncoderWeights, load_encoder, load_speech_detector
 
 _HISTORY_FRAMES = CONTEXT_FRAMES + 1
@@ -77,7 +77,7 @@ def _append_mel_frame(encoder: SpeakerEncoder, log_power: Floats) -> None:
         store(power, d, exp(load(log_power, d)))
     update_supervector(encoder.supervector, power)
     for row in range(0, MEL_COUNT, LANES):
-        store(log_mel, row, 0.25 * log(load(encoder.supervector.mel_power, row) + MEL_FLOOR) + 1.25)
+        store(log_mel, row, compress_mel(load(encoder.supervector.mel_power, row), MEL_FLOOR))
     column = CONTEXT_FRAMES - (-encoder.frame_count) % STEP_FRAMES
     history = encoder.mel_history
     for row in range(MEL_COUNT):

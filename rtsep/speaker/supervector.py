@@ -7,8 +7,8 @@ import math
 
 from rtsep.constants import EMBEDDING_PART_SIZE
 from rtsep.native.functions import add_scaled, compute_dot, copy, fill, log, scale_in_place, softmax
-from rtsep.native.jit import kernel
-from rtsep.native.simd import LANES, lane_sum, load, round_up_to_lanes, store
+from rtsep.native.jit import inline, kernel
+from rtsep.native.simd import LANES, Vector, lane_sum, load, round_up_to_lanes, store
 from rtsep.native.structs import Floats, Floats2, Struct, allocate_on_stack, zeros
 from rtsep.nn.layers import OVERWRITE, apply_linear_int8
 from rtsep.speaker.dimensions import (
@@ -42,6 +42,11 @@ class SupervectorEncoder(Struct):
         self.state, self.embedding = (zeros(EMBEDDING_PART_SIZE) for _ in range(2))
 
 
+@inline
+def compress_mel(power: Vector, floor: float) -> Vector:
+    return 0.25 * log(power + floor) + 1.25
+
+
 @kernel
 def _add_frame_pair(encoder: SupervectorEncoder, audibility: float) -> None:
     weights = encoder.weights
@@ -70,7 +75,7 @@ def update_supervector(encoder: SupervectorEncoder, power: Floats) -> None:
     mean_power = 1e-9  # the offset prevents denormals
     for row in range(0, MEL_COUNT, LANES):
         mean_power += lane_sum(load(mel_power, row)) / MEL_COUNT
-        store(pair_sums, row, load(pair_sums, row) + 0.25 * log(load(mel_power, row) + SUPERVECTOR_MEL_FLOOR) + 1.25)
+        store(pair_sums, row, load(pair_sums, row) + compress_mel(load(mel_power, row), SUPERVECTOR_MEL_FLOOR))
     encoder.frame_count += 1
     if encoder.frame_count % 2:
         _add_frame_pair(encoder, mean_power / (mean_power + HALF_AUDIBILITY_POWER))

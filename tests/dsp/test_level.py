@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from rtsep.dsp.level import LevelTracker, track_levels
+from rtsep.dsp.level import LevelTracker
+from training.models.trackers import track_levels
 
 SPEECH = np.exp(3 * np.sin(np.arange(600) / 3))  # frame powers
 

@@ -40,7 +40,7 @@ def test_a_damaged_cache_is_rebuilt(pattern, corrupt):
 
 def test_an_edit_to_any_kernel_renames_the_compiled_cache():
     shutil.copytree(Path(rtsep.__file__).parent, "rtsep", ignore=shutil.ignore_patterns("presets", "__pycache__"))
-    command = [sys.executable, "-c", "from rtsep.dsp.level import track_levels as f; print(f.__qualname__)"]
+    command = [sys.executable, "-c", "from rtsep.dsp.speech_flag import update_speech_flag as f; print(f.__qualname__)"]
     original_name = subprocess.check_output(command)
     with open("rtsep/native/functions.py", "a") as source:
         source.write("# edited\n")

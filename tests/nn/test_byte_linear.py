@@ -13,7 +13,8 @@ from rtsep.nn.byte_linear import (
     compute_min_steps,
     quantize_rows,
 )
-from rtsep.nn.checkpoint import Checkpoint, write_checkpoint
+from rtsep.nn.checkpoint import Checkpoint
+from training.checkpoints import write_checkpoint
 
 ROW_COUNT = 16
 OUTPUT_SIZE = 32

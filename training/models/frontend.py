@@ -9,8 +9,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from rtsep.constants import FFT_SIZE, HOP_SAMPLES, POWER_FLOOR, REFINER_BIN_COUNT, WINDOW_SAMPLES
-from rtsep.dsp.bandwidth import BANDWIDTH_MASKS, PROBE_BINS, BandwidthTracker, track_bandwidths
-from rtsep.dsp.level import VOWEL_BINS, LevelTracker, track_levels
+from rtsep.dsp.bandwidth import BANDWIDTH_MASKS, PROBE_BINS, BandwidthTracker
+from rtsep.dsp.level import VOWEL_BINS, LevelTracker
+from training.models.trackers import track_bandwidths, track_levels
 
 
 class Analysis(NamedTuple):

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from rtsep.nn.byte_linear import STEPS_SUFFIX
-from rtsep.nn.checkpoint import Checkpoint, write_checkpoint
+from rtsep.nn.checkpoint import Checkpoint
+from training.checkpoints import write_checkpoint
 from training.models.ops import run_scan
 
 

@@ -13,7 +13,7 @@ from scipy.signal import resample_poly
 import rtsep
 from benchmarks.agents_scenes import BACKGROUNDS, BargeInCall, create_barge_in_call
 from benchmarks.corpus import Corpus, print_header, print_row
-from benchmarks.systems import NO_ENROLMENT, SILERO
+from benchmarks.systems import NO_ENROLLMENT, SILERO
 from rtsep.constants import SAMPLE_RATE
 from rtsep.samples import Samples
 from tests.channels import transmit
@@ -42,7 +42,7 @@ def _detect_with_silero(audio: Samples, sample_rate: int) -> NDArray[np.bool]:
     flags = []
     is_up = False
     quiet_ms = 0
-    for probability in SILERO.process_hops(audio.reshape(-1, sample_rate // 100), NO_ENROLMENT).output:
+    for probability in SILERO.process_hops(audio.reshape(-1, sample_rate // 100), NO_ENROLLMENT).output:
         quiet_ms = quiet_ms + 10 if probability < 0.35 else 0
         is_up = probability >= 0.5 or (is_up and quiet_ms <= HANGOVER_MS)
         flags.append(is_up)

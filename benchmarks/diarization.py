@@ -18,8 +18,8 @@ from benchmarks.corpus import Corpus, format_mean_and_worst, load_speech, print_
 from rtsep.cli import main
 from rtsep.config import resolve_speaker_model
 from rtsep.constants import SAMPLE_RATE
-from rtsep.diarization.speakers import find_speakers
 from rtsep.dsp.telephone import apply_telephone_band
+from rtsep.offline.speakers.discovery import find_speakers
 from rtsep.samples import Samples
 
 COLLAR_SECONDS = 0.25  # pyannote.metrics centres it on each boundary

@@ -14,9 +14,9 @@ from rtsep.config import create_config
 from rtsep.engine import Engine
 from rtsep.evaluation.measures import estimate_delay
 from rtsep.io.reading import read_recording
-from rtsep.live.callbacks import Capture
-from rtsep.live.echo import INT16_SCALE, EchoCanceller
-from rtsep.live.file_source import feed_block
+from rtsep.live.audio.callbacks import Capture
+from rtsep.live.audio.echo import INT16_SCALE, EchoCanceller
+from rtsep.live.audio.file_source import feed_block
 from tests.live import rig
 from tests.live.analysis import apply_clock_drift, measure_level_db
 

@@ -49,12 +49,12 @@ def measure_commands(corpus: Corpus) -> None:
     """whole commands, with a warm cache"""
     voice, mixture = corpus.create_conversation(60)
     voice.save(corpus.scratch_directory / "me.voice")
-    enrolment = load_speech(corpus.speakers[1] / "enrol.flac")
+    enrollment = load_speech(corpus.speakers[1] / "enrol.flac")
     for name, audio in {
         "1s": mixture[:SAMPLE_RATE],
         "60s": mixture,
-        "enrol10": enrolment[: 10 * SAMPLE_RATE],
-        "enrol60": enrolment,
+        "enrol10": enrollment[: 10 * SAMPLE_RATE],
+        "enrol60": enrollment,
     }.items():
         soundfile.write(corpus.scratch_directory / f"{name}.wav", audio, SAMPLE_RATE)
     options = "--target me.voice --force"
@@ -75,7 +75,7 @@ def measure_commands(corpus: Corpus) -> None:
                 _measure_process(corpus, arguments) for _ in range(1 if title.startswith(("eval", "selftest")) else 3)
             ),
         )
-    print_row("rtsep.enroll, 60 s", measure_min_seconds(rtsep.enroll, enrolment, SAMPLE_RATE), "")
+    print_row("rtsep.enroll, 60 s", measure_min_seconds(rtsep.enroll, enrollment, SAMPLE_RATE), "")
 
 
 def measure_large(corpus: Corpus) -> None:

@@ -14,7 +14,7 @@ SPEED_SECONDS = 40
 
 def measure_speed(corpus: Corpus) -> None:
     """one 10 ms hop on one core, the systems alternating every second; delay of the signal; memory of a process"""
-    enrolment_path = corpus.list_pairs()[1][0] / "enrol.flac"
+    enrollment_path = corpus.list_pairs()[1][0] / "enrol.flac"
     mixture = corpus.create_conversation(SPEED_SECONDS)[1]
     hops = {name: system.split_hops(mixture) for name, system in SYSTEMS.items()}
     hop_times_ms: dict[str, list[float]] = {name: [] for name in SYSTEMS}
@@ -23,7 +23,7 @@ def measure_speed(corpus: Corpus) -> None:
         os.sched_setaffinity(system.process.pid, {max(os.sched_getaffinity(0))})
     for second in range(SPEED_SECONDS):
         for name, system in SYSTEMS.items():
-            reply = system.process_hops(hops[name][100 * second :][:100], None if second else enrolment_path)
+            reply = system.process_hops(hops[name][100 * second :][:100], None if second else enrollment_path)
             hop_times_ms[name] += reply.hop_times_ms
             memory_mib[name] = reply.memory_mib
     print_header("", "Enrols", "Median ms", "p99 ms", "Against rtsep", "Delay ms", "MiB")
@@ -31,10 +31,10 @@ def measure_speed(corpus: Corpus) -> None:
         median, p99 = np.percentile(hop_times_ms[name], (50, 99))
         ratio = median / np.median(hop_times_ms["rtsep"])
         delay_ms = (
-            1000 * system.separate(enrolment_path, load_speech(enrolment_path)[: 5 * SAMPLE_RATE])[1] / SAMPLE_RATE
+            1000 * system.separate(enrollment_path, load_speech(enrollment_path)[: 5 * SAMPLE_RATE])[1] / SAMPLE_RATE
         )
-        enrols = "yes" if system.takes_enrolment else "no"
-        print_row(name, enrols, f"{median:.3f}", f"{p99:.3f}", f"{ratio:.1f}x", delay_ms, memory_mib[name])
+        enrolls = "yes" if system.takes_enrollment else "no"
+        print_row(name, enrolls, f"{median:.3f}", f"{p99:.3f}", f"{ratio:.1f}x", delay_ms, memory_mib[name])
 
 
 def measure_quality(corpus: Corpus) -> None:

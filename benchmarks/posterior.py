@@ -10,7 +10,7 @@ import psutil
 import rtsep
 from benchmarks.corpus import Corpus, enroll_voice, print_header, print_row
 from rtsep.constants import BIN_COUNT, HOP_SAMPLES, METHODS, SAMPLE_RATE
-from rtsep.enrolment import EnrolmentAudio
+from rtsep.enrollment.recordings import EnrollmentAudio
 from rtsep.evaluation.measures import load_demo_audio
 from rtsep.samples import Samples
 
@@ -35,9 +35,9 @@ def measure_hop_ms(separator: rtsep.Separator, audio: Samples) -> list[float]:
 
 def measure_pairs(_: Corpus) -> None:
     """256 × 256 components, ms a frame"""
-    enrolment = EnrolmentAudio()
-    enrolment.add([load_demo_audio()[1]], SAMPLE_RATE)
-    log_power = np.concatenate(enrolment.runs)
+    enrollment = EnrollmentAudio()
+    enrollment.add([load_demo_audio()[1]], SAMPLE_RATE)
+    log_power = np.concatenate(enrollment.runs)
     voices = [rtsep.load_voice(name) for name in ("speakerA", "speakerB")]
     hx, hy = np.random.default_rng(0).random((2, 256, BIN_COUNT))
     baseline = 1000 * measure_min_seconds(lambda: [np.log(h + hy).sum(1) for h in hx])

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 from numpy.typing import NDArray
+from rtsep.io.turns import TurnDetector
 from scipy.signal import butter, fftconvolve, resample_poly, sosfilt
 
 import rtsep
@@ -15,7 +16,6 @@ from benchmarks.corpus import Corpus, enroll_voice, format_mean_and_worst, load_
 from rtsep.constants import HOP_SAMPLES, SAMPLE_RATE
 from rtsep.evaluation.measures import compute_si_sdr, compute_snr, mix_at_ratio
 from rtsep.io.reading import read_recording
-from rtsep.io.turns import TurnDetector
 from rtsep.samples import Samples
 
 
@@ -39,7 +39,7 @@ def measure_alone(corpus: Corpus) -> None:
     def run_case(pair: tuple[Path, Path]) -> dict[str, float]:
         speaker = enroll_voice(pair[0] / "enrol.flac")
         audio = load_speech(pair[0] / "test-2.flac")
-        stranger = load_speech(pair[1] / "test-1.flac")
+        interferer = load_speech(pair[1] / "test-1.flac")
         telephone_audio = resample_poly(
             sosfilt(butter(4, (300, 3400), "band", fs=SAMPLE_RATE, output="sos"), audio), 1, 2
         )
@@ -49,9 +49,11 @@ def measure_alone(corpus: Corpus) -> None:
             "The target by telephone": min(
                 40.0, compute_snr(rtsep.separate(telephone_audio, 8000, speaker), telephone_audio)
             ),
-            "A stranger, after the target": _compute_attenuation_db(_process_aligned(separator, stranger), stranger),
+            "A stranger, after the target": _compute_attenuation_db(
+                _process_aligned(separator, interferer), interferer
+            ),
             "A stranger, first": _compute_attenuation_db(
-                _process_aligned(separator := rtsep.Separator(speaker), stranger), stranger
+                _process_aligned(separator := rtsep.Separator(speaker), interferer), interferer
             ),
             "The target, after that stranger": min(40.0, compute_snr(_process_aligned(separator, audio), audio)),
         }
@@ -188,7 +190,7 @@ def measure_hour(corpus: Corpus) -> None:
 
 def measure_fullband(corpus: Corpus) -> None:
     """change in the band above 8 kHz of a woman at 48 kHz, dB"""
-    (enrolment, rate), (audio, _) = (
+    (enrollment, rate), (audio, _) = (
         read_recording(corpus.directory / f"fullband/{name}.flac") for name in ("enrol", "test")
     )
     high = butter(12, 8500, "high", fs=rate, output="sos")
@@ -197,7 +199,7 @@ def measure_fullband(corpus: Corpus) -> None:
         return -_compute_attenuation_db(sosfilt(high, rtsep.separate(audio, rate, target)), sosfilt(high, audio))
 
     print_header("Target", "Change")
-    print_row("Herself", measure_change_db(rtsep.enroll(enrolment, rate)))
+    print_row("Herself", measure_change_db(rtsep.enroll(enrollment, rate)))
     for title, sex in (("Ten men", "m"), ("Ten other women", "f")):
         print_row(
             title,

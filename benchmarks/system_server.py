@@ -19,17 +19,17 @@ from numpy.typing import NDArray
 type ProcessHop = Callable[[NDArray[np.float32]], NDArray[np.float32]]
 
 
-def start_rtsep(enrolment_path: Path) -> ProcessHop:
+def start_rtsep(enrollment_path: Path) -> ProcessHop:
     import rtsep
 
-    return rtsep.Separator(rtsep.enroll(*soundfile.read(enrolment_path))).process
+    return rtsep.Separator(rtsep.enroll(*soundfile.read(enrollment_path))).process
 
 
-def start_voicefilter(enrolment_path: Path) -> ProcessHop:
+def start_voicefilter(enrollment_path: Path) -> ProcessHop:
     from voicefilter_lite import StreamingVoiceFilter
 
     voice_filter = StreamingVoiceFilter()
-    voice_filter.set_enrollment(soundfile.read(enrolment_path, dtype="float32")[0])
+    voice_filter.set_enrollment(soundfile.read(enrollment_path, dtype="float32")[0])
     return voice_filter.step
 
 
@@ -78,9 +78,9 @@ def serve_requests(start_stream: Callable[[Path], ProcessHop]) -> None:
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # some peers print
     while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
-        enrolment_path, hops = pickle.load(sys.stdin.buffer)
-        if enrolment_path:
-            process_hop = start_stream(Path(enrolment_path))
+        enrollment_path, hops = pickle.load(sys.stdin.buffer)
+        if enrollment_path:
+            process_hop = start_stream(Path(enrollment_path))
         outputs = []
         hop_times_ms = []
         for hop in hops:

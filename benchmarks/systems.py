@@ -17,7 +17,7 @@ from rtsep.samples import Samples
 
 PEER_PYTHON = os.environ.get("RTSEP_PEER_PYTHON", Path(__file__).parents[1] / ".venv-peers/bin/python")
 MAX_DELAY_SAMPLES = SAMPLE_RATE // 10
-NO_ENROLMENT = Path("none")  # starts a stream of a system that takes none
+NO_ENROLLMENT = Path("none")  # starts a stream of a system that takes none
 
 
 class Reply(NamedTuple):
@@ -27,10 +27,10 @@ class Reply(NamedTuple):
 
 
 class System:
-    def __init__(self, start_function: str, sample_rate: int, takes_enrolment: bool) -> None:
+    def __init__(self, start_function: str, sample_rate: int, takes_enrollment: bool) -> None:
         """start_function: its name in `system_server.py`."""
         self.sample_rate = sample_rate
-        self.takes_enrolment = takes_enrolment
+        self.takes_enrollment = takes_enrollment
         self._start_function = start_function
 
     @cached_property
@@ -46,25 +46,25 @@ class System:
             resample_poly(padded, self.sample_rate, SAMPLE_RATE).astype(np.float32).reshape(-1, self.sample_rate // 100)
         )
 
-    def process_hops(self, hops: Samples, enrolment_path: Path | None = None) -> Reply:
-        """Continue the stream, or start a new one if enrolment_path is given."""
-        pickle.dump((enrolment_path and str(enrolment_path), hops), self.process.stdin)
+    def process_hops(self, hops: Samples, enrollment_path: Path | None = None) -> Reply:
+        """Continue the stream, or start a new one if enrollment_path is given."""
+        pickle.dump((enrollment_path and str(enrollment_path), hops), self.process.stdin)
         self.process.stdin.flush()
         return Reply(*pickle.load(self.process.stdout))
 
-    def separate(self, enrolment_path: Path, audio: Samples) -> tuple[Samples, int]:
+    def separate(self, enrollment_path: Path, audio: Samples) -> tuple[Samples, int]:
         """The output at 16 kHz, aligned with `audio`, and the delay in samples that was removed."""
-        output = self.process_hops(self.split_hops(audio), enrolment_path).output
+        output = self.process_hops(self.split_hops(audio), enrollment_path).output
         output = resample_poly(output, SAMPLE_RATE, self.sample_rate)
         delay = min(estimate_delay(output, audio)[0], MAX_DELAY_SAMPLES)
         return output[delay : delay + len(audio)], delay
 
 
 SYSTEMS = {
-    "rtsep": System("start_rtsep", SAMPLE_RATE, takes_enrolment=True),
-    "open-voicefilter-lite": System("start_voicefilter", SAMPLE_RATE, takes_enrolment=True),
-    "DeepFilterNet3": System("start_deepfilternet", 48000, takes_enrolment=False),
-    "Hush": System("start_hush", SAMPLE_RATE, takes_enrolment=False),
-    "RNNoise": System("start_rnnoise", 48000, takes_enrolment=False),
+    "rtsep": System("start_rtsep", SAMPLE_RATE, takes_enrollment=True),
+    "open-voicefilter-lite": System("start_voicefilter", SAMPLE_RATE, takes_enrollment=True),
+    "DeepFilterNet3": System("start_deepfilternet", 48000, takes_enrollment=False),
+    "Hush": System("start_hush", SAMPLE_RATE, takes_enrollment=False),
+    "RNNoise": System("start_rnnoise", 48000, takes_enrollment=False),
 }
-SILERO = System("start_silero", SAMPLE_RATE, takes_enrolment=False)  # a detector: one probability out per hop
+SILERO = System("start_silero", SAMPLE_RATE, takes_enrollment=False)  # a detector: one probability out per hop

@@ -12,13 +12,13 @@ from transformers import Wav2Vec2ForCTC, Wav2Vec2Processor, WhisperForConditiona
 import rtsep
 from benchmarks.agents_scenes import add_noise_floor, create_background_talker, create_silence, load_utterances
 from benchmarks.corpus import Corpus, load_speech, print_header, print_row
-from benchmarks.systems import NO_ENROLMENT, SYSTEMS
+from benchmarks.systems import NO_ENROLLMENT, SYSTEMS
 from rtsep.constants import SAMPLE_RATE
 from rtsep.evaluation.measures import mix_at_ratio
 from rtsep.samples import Samples
 
-RECOGNISER = "facebook/wav2vec2-base-960h"
-CALL_RECOGNISER = "openai/whisper-tiny"
+RECOGNIZER = "facebook/wav2vec2-base-960h"
+CALL_RECOGNIZER = "openai/whisper-tiny"
 TALKER_LEVELS_DB = (-5, -10, -15)
 REPLY_SECONDS = 3  # between the caller's two turns, while the agent would answer
 
@@ -27,8 +27,8 @@ type Process = Callable[[Samples], Samples]
 
 def measure_errors(corpus: Corpus) -> None:
     """word error rate in per cent, with wav2vec2-base-960h"""
-    processor = Wav2Vec2Processor.from_pretrained(RECOGNISER)
-    model = Wav2Vec2ForCTC.from_pretrained(RECOGNISER)
+    processor = Wav2Vec2Processor.from_pretrained(RECOGNIZER)
+    model = Wav2Vec2ForCTC.from_pretrained(RECOGNIZER)
 
     @torch.inference_mode()
     def transcribe(audio: Samples) -> str:
@@ -54,16 +54,16 @@ def measure_errors(corpus: Corpus) -> None:
 
 
 @cache
-def _load_call_recogniser() -> tuple[WhisperProcessor, WhisperForConditionalGeneration]:
-    return WhisperProcessor.from_pretrained(CALL_RECOGNISER), WhisperForConditionalGeneration.from_pretrained(
-        CALL_RECOGNISER
+def _load_call_recognizer() -> tuple[WhisperProcessor, WhisperForConditionalGeneration]:
+    return WhisperProcessor.from_pretrained(CALL_RECOGNIZER), WhisperForConditionalGeneration.from_pretrained(
+        CALL_RECOGNIZER
     )
 
 
 @torch.inference_mode()
 def _transcribe_turns(turns: Sequence[Samples]) -> list[str]:
     """The limits on the output keep one repetition loop from dominating a cell."""
-    processor, model = _load_call_recogniser()
+    processor, model = _load_call_recognizer()
     texts = []
     for batch in batched(turns, 10, strict=False):
         inputs = processor(list(batch), sampling_rate=SAMPLE_RATE, return_tensors="pt", return_attention_mask=True)
@@ -83,7 +83,7 @@ def _score_calls(corpus: Corpus, process: Process, talker_db: float) -> str:
         output = process(add_noise_floor(mixture, index))
         turns += np.split(output, [len(first_turn) + REPLY_SECONDS * SAMPLE_RATE // 2])
         references.append(" ".join((speaker / f"test-{number}.txt").read_text() for number in (1, 2)))
-    normalize_text = _load_call_recogniser()[0].tokenizer.normalize
+    normalize_text = _load_call_recognizer()[0].tokenizer.normalize
     counts = []
     for reference, texts in zip(references, batched(_transcribe_turns(turns), 2, strict=True), strict=True):
         result = jiwer.process_words(normalize_text(reference), normalize_text(" ".join(texts)))
@@ -102,7 +102,7 @@ def _print_call_table(corpus: Corpus, systems: dict[str, Process], levels_db: Se
 
 
 def _run_peer(name: str, audio: Samples) -> Samples:
-    return SYSTEMS[name].separate(NO_ENROLMENT, audio)[0]
+    return SYSTEMS[name].separate(NO_ENROLLMENT, audio)[0]
 
 
 def measure_calls(corpus: Corpus) -> None:
@@ -118,7 +118,7 @@ def measure_untouched_calls(corpus: Corpus) -> None:
 
 def measure_peer_calls(corpus: Corpus) -> None:
     """the same calls through the peers that take no enrolment"""
-    names = [name for name, system in SYSTEMS.items() if not system.takes_enrolment]
+    names = [name for name, system in SYSTEMS.items() if not system.takes_enrollment]
     _print_call_table(corpus, {name: partial(_run_peer, name) for name in names}, TALKER_LEVELS_DB)
 
 

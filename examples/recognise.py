@@ -12,7 +12,7 @@ BLOCK_SAMPLES = 320  # 20 ms, as in a call
 LEAD_BLOCKS = 10  # kept from before `is_speaking` rises
 
 voice_name, recording_path = sys.argv[1:]
-recognise_speech = pipeline("automatic-speech-recognition", "facebook/wav2vec2-base-960h")
+recognize_speech = pipeline("automatic-speech-recognition", "facebook/wav2vec2-base-960h")
 separator = rtsep.Separator(voice_name)
 turn: list[np.ndarray] = []
 
@@ -22,7 +22,7 @@ for block in soundfile.blocks(recording_path, BLOCK_SAMPLES, dtype="float32"):
     if not (was_speaking or separator.is_speaking):
         del turn[:-LEAD_BLOCKS]
     elif not separator.is_speaking:
-        print(recognise_speech(np.concatenate(turn))["text"], flush=True)
+        print(recognize_speech(np.concatenate(turn))["text"], flush=True)
         turn = []
 if separator.is_speaking:
-    print(recognise_speech(np.concatenate([*turn, separator.flush()]))["text"])
+    print(recognize_speech(np.concatenate([*turn, separator.flush()]))["text"])

@@ -8,15 +8,15 @@ import numpy as np
 import soundfile
 
 from rtsep.constants import SAMPLE_RATE
-from rtsep.enrolment import enroll
+from rtsep.enrollment.recordings import enroll
 from rtsep.samples import Samples, to_float
 
 ROOT = Path(__file__).parents[1]
 PRESET_SOURCES = {"speakerA": "en_US_f_Allison", "speakerB": "it_IT_m_Carlo"}
 TEST_SOURCES = {"speakerC": "fr_CA_f_June", "speakerD": "ru_RU_f_IvrvoiceRU"}
 TEST_PROMPTS = ("vm-intro", "conf-onlyperson")  # for the demo, the self-test and the tests; no voice is fitted to them
-ENROLMENT_PROMPT = "demo-congrats"  # for a pretrained speaker model, and for the tests' own enrolments
-ENROLMENT_SECONDS = 12
+ENROLLMENT_PROMPT = "demo-congrats"  # for a pretrained speaker model, and for the tests' own enrolments
+ENROLLMENT_SECONDS = 12
 NON_SPEECH_PROMPTS = ("silence/", "beep", "tone", "monkeys", "confbridge-join", "confbridge-leave")
 PRESET_COMPONENT_COUNT = 256
 RMS_LEVEL = 0.05
@@ -32,7 +32,7 @@ def decode_prompts(directory: Path, names: list[str]) -> Samples:
     return audio * (RMS_LEVEL / audio.std())
 
 
-def list_enrolment_prompts(directory: Path) -> list[str]:
+def list_enrollment_prompts(directory: Path) -> list[str]:
     paths = (path for path in directory.rglob("*.g722") if path.stat().st_size)
     names = sorted(path.relative_to(directory).with_suffix("").as_posix() for path in paths)
     return [name for name in names if name not in TEST_PROMPTS and not any(word in name for word in NON_SPEECH_PROMPTS)]
@@ -47,9 +47,9 @@ def main() -> None:
         clip_directory = ROOT / ("presets" if name in PRESET_SOURCES else "tests/data")
         soundfile.write(clip_directory / f"{name}.flac", decode_prompts(directory, [*TEST_PROMPTS]), SAMPLE_RATE)
         if name in PRESET_SOURCES:
-            clip = decode_prompts(directory, [ENROLMENT_PROMPT])[: ENROLMENT_SECONDS * SAMPLE_RATE]
+            clip = decode_prompts(directory, [ENROLLMENT_PROMPT])[: ENROLLMENT_SECONDS * SAMPLE_RATE]
             soundfile.write(clip_directory / f"{name}-enrolment.flac", clip, SAMPLE_RATE)
-            audio = decode_prompts(directory, list_enrolment_prompts(directory))
+            audio = decode_prompts(directory, list_enrollment_prompts(directory))
             path = clip_directory / f"{name}.voice"
             enroll(audio, SAMPLE_RATE, PRESET_COMPONENT_COUNT, speaker_model="bundled").save(path)
             path.chmod(0o644)

@@ -15,7 +15,7 @@ from rtsep.constants import SAMPLE_RATE
 from rtsep.dsp.frontend import analyze_recording
 from rtsep.dsp.speech_flag import HANGOVER_SECONDS
 from rtsep.engine import Batch, Engine, process, process_blocks
-from rtsep.enrolment import export_caller_voice, extend_voice_from_stream
+from rtsep.enrollment.streams import export_caller_voice, extend_voice_from_stream
 from rtsep.errors import RtsepError
 from rtsep.samples import Samples, from_float, read_pcm_bytes, to_float, validate_sample_rate
 from rtsep.speaker.embedding import embed_speech_frames

@@ -92,7 +92,7 @@ class Config:
     strength: float
     speaker_model: SpeakerModel
     is_realtime: bool = False  # a late result of the tracker applies when it comes, instead of being waited for
-    expects_strangers: bool = True  # talkers who are neither `target` nor in `others`
+    expects_unknown_talkers: bool = True  # talkers who are neither `target` nor in `others`
 
 
 def create_config(

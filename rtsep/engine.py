@@ -32,7 +32,7 @@ from rtsep.native.jit import c_function, entry, kernel
 from rtsep.native.structs import Complexes, Floats, Ints, Struct, zeros
 from rtsep.refiner.band_edge import extrapolate_band_edge
 from rtsep.refiner.stream import Refiner, append_past_spectrum, refine_frame
-from rtsep.refiner.stream_enrolment import StreamEnrolment, enrol_frame, follow_caller
+from rtsep.refiner.stream_enrollment import StreamEnrollment, enroll_frame, follow_caller
 from rtsep.speaker.embedding import pool_embeddings
 from rtsep.speaker.encoder import SpeakerEncoder, encode_frame
 from rtsep.tracker.frames import FrameTracker, append_frame, score_frame
@@ -60,7 +60,7 @@ class Engine(Struct):
     gate: Gate
     waits_for_tracker: int  # its results then apply at fixed frames
     is_enrolling: int  # no target was given
-    enrolment: StreamEnrolment  # only if is_enrolling
+    enrollment: StreamEnrollment  # only if is_enrolling
     target_spectrum: Complexes  # (BIN_COUNT,)
     synthesis: Synthesis
     presence: float  # the probability that the target is audible in the latest frame
@@ -96,7 +96,7 @@ class Engine(Struct):
             )
             self.gate = Gate()
         if self.is_enrolling:
-            self.enrolment = StreamEnrolment()
+            self.enrollment = StreamEnrollment()
         self.speech_flag = SpeechFlag()
         self.target_spectrum = zeros(BIN_COUNT, dtype=np.complex128)
         self.synthesis = Synthesis(sample_rate, config.strength)
@@ -147,9 +147,9 @@ def _run_networks(engine: Engine) -> None:
     engine.presence = engine.gate.activity[0]
     if engine.is_enrolling:
         evidence = get_applied_segment(tracker.queue).evidence
-        follow_caller(engine.enrolment, refiner, evidence.caller_number, evidence.caller_power)
+        follow_caller(engine.enrollment, refiner, evidence.caller_number, evidence.caller_power)
         is_caller = evidence.is_caller != 0 and tracker.is_same_run != 0 and tracker.log_odds > 0
-        enrol_frame(engine.enrolment, refiner, front_end, encoder.embedding, is_caller)
+        enroll_frame(engine.enrollment, refiner, front_end, encoder.embedding, is_caller)
     append_frame(tracker, front_end, encoder, features.kept_share, engine.frame_count)
 
 
@@ -260,9 +260,11 @@ def _create_talker(config: Config, index: int, fixed_level: float) -> TalkerMode
         return TalkerModel(voice, log_power_offset=math.log((voice.level or fixed_level) / fixed_level))
     log_power_offset = -CROWD_LEVEL_EXPONENT * math.log(len(config.others)) if index else 0.0
     if config.method == "refined":
-        # With only named talkers to choose from, the refiner would take a stranger for the target.
-        adds_strangers = index == 1 and config.expects_strangers and not any(map(is_background_voice, config.others))
-        gaussians = pool_voices([voice, load_background_voice()] if adds_strangers else [voice])
+        # With only named talkers to choose from, the refiner would take an unknown talker for the target.
+        adds_unknown_talkers = (
+            index == 1 and config.expects_unknown_talkers and not any(map(is_background_voice, config.others))
+        )
+        gaussians = pool_voices([voice, load_background_voice()] if adds_unknown_talkers else [voice])
         extrapolate_band_edge(gaussians.means, gaussians.variances)
         return TalkerModel(gaussians, REFINER_BIN_COUNT, log_power_offset)
     has_transitions = voice.transitions is not None and config.method != "maxvq"

@@ -42,14 +42,14 @@ def target():
 
 
 @pytest.fixture(scope="session")
-def stranger():
+def interferer():
     return soundfile.read(PRESETS_DIRECTORY / "speakerB.flac", dtype="float32")[0]
 
 
 @pytest.fixture(scope="session")
-def real_speech(target, stranger):
+def real_speech(target, interferer):
     """About 9 s each of four real talkers. speakerB is a man and the others are women."""
-    return {"speakerA": target, "speakerB": stranger} | {
+    return {"speakerA": target, "speakerB": interferer} | {
         name: read_test_speech(name) for name in ("speakerC", "speakerD")
     }
 
@@ -66,17 +66,17 @@ def mixture():
 
 
 @pytest.fixture(scope="session")
-def conversation(target, stranger, colleague):
+def conversation(target, interferer, colleague):
     """(3, samples): speakerA, speakerB and speakerC speak in that order, in two rounds of 4 s turns."""
     turns = np.zeros((3, 2, 3, 64000), np.float32)
-    for index, speech in enumerate((target, stranger, colleague)):
+    for index, speech in enumerate((target, interferer, colleague)):
         turns[index, :, index] = speech[:128000].reshape(2, -1)
     return turns.reshape(3, -1)
 
 
 @pytest.fixture(scope="session")
-def enrolment_speech():
-    """12 s each of the target and the stranger, on other sentences than `target` and `stranger`."""
+def enrollment_speech():
+    """12 s each of the target and the interferer, on other sentences than `target` and `interferer`."""
     return [
         soundfile.read(PRESETS_DIRECTORY / f"{name}-enrolment.flac", dtype="float32")[0]
         for name in ("speakerA", "speakerB")
@@ -84,9 +84,9 @@ def enrolment_speech():
 
 
 @pytest.fixture(scope="session")
-def small_voices(enrolment_speech):
-    """The target and the stranger, with 64 components each."""
-    return [rtsep.enroll(audio, 16000) for audio in enrolment_speech]
+def small_voices(enrollment_speech):
+    """The target and the interferer, with 64 components each."""
+    return [rtsep.enroll(audio, 16000) for audio in enrollment_speech]
 
 
 @pytest.fixture(scope="session")
@@ -124,7 +124,7 @@ def cli(capfd):
 
 
 @pytest.fixture
-def refused(cli):
+def assert_refused(cli):
     """Run a command that must fail with one line; returns that line."""
 
     def run(*arguments, expect=1):

@@ -11,7 +11,7 @@ from scipy.signal import resample_poly
 
 import rtsep
 from rtsep.evaluation.measures import compute_si_sdr, compute_snr
-from rtsep.io.turns import TurnDetector
+from rtsep.offline.turns import TurnDetector
 from rtsep.speaker.embedding import pool_embeddings
 from tests.channels import apply_telephone_band, transmit
 
@@ -23,9 +23,9 @@ def scale_speech(speech, level_db=0.0):
 
 
 @pytest.fixture(scope="module")
-def caller(target, enrolment_speech):
+def caller(target, enrollment_speech):
     """Two turns of 5 s."""
-    return [scale_speech(speech[: 5 * RATE]) for speech in (target, enrolment_speech[0])]
+    return [scale_speech(speech[: 5 * RATE]) for speech in (target, enrollment_speech[0])]
 
 
 @pytest.fixture(scope="module")
@@ -70,8 +70,8 @@ def test_the_first_talker_is_kept_and_a_background_talker_is_removed(caller, bac
     assert compute_snr(second, caller[1]) > 15
 
 
-def test_overlap_is_nearer_to_the_caller_than_the_input_is(caller, stranger):
-    mixture = caller[1] + scale_speech(stranger[: 5 * RATE], -5)
+def test_overlap_is_nearer_to_the_caller_than_the_input_is(caller, interferer):
+    mixture = caller[1] + scale_speech(interferer[: 5 * RATE], -5)
     output = separate_turns(caller[0], mixture)[1]
     assert compute_si_sdr(output, caller[1]) > compute_si_sdr(mixture, caller[1]) + 1
 
@@ -82,8 +82,8 @@ def test_a_background_talker_is_removed_from_their_first_word(caller, background
 
 
 @pytest.mark.xfail(strict=True, reason="it gains just under 4 dB")
-def test_overlap_gains_4_db(caller, stranger):
-    mixture = caller[1] + scale_speech(stranger[: 5 * RATE], -5)
+def test_overlap_gains_4_db(caller, interferer):
+    mixture = caller[1] + scale_speech(interferer[: 5 * RATE], -5)
     assert compute_si_sdr(separate_turns(caller[0], mixture)[1], caller[1]) > compute_si_sdr(mixture, caller[1]) + 4
 
 
@@ -110,8 +110,8 @@ def test_a_short_greeting_does_not_give_the_call_to_a_background_talker(caller, 
 
 
 @pytest.mark.parametrize("level_db", [0, 10])
-def test_another_talkers_short_greeting_does_not_mute_the_caller(caller, stranger, level_db):
-    greeting = scale_speech(stranger[RATE : 2 * RATE], level_db)
+def test_another_talkers_short_greeting_does_not_mute_the_caller(caller, interferer, level_db):
+    greeting = scale_speech(interferer[RATE : 2 * RATE], level_db)
     outputs = separate_turns(greeting, create_pause(0.5), *caller)[2:]
     assert compute_snr(np.concatenate(outputs), np.concatenate(caller)) > 15
 
@@ -138,8 +138,8 @@ def test_a_caller_whose_level_changes_is_kept(caller, level_db):
 
 
 @pytest.mark.parametrize("sample_rate", [8000, 44100])
-def test_enrolment_depends_neither_on_the_blocks_nor_on_a_copy(caller, stranger, rng, sample_rate):
-    audio = resample_poly(caller[0] + scale_speech(stranger[: 5 * RATE], -10), sample_rate, RATE)
+def test_enrollment_depends_neither_on_the_blocks_nor_on_a_copy(caller, interferer, rng, sample_rate):
+    audio = resample_poly(caller[0] + scale_speech(interferer[: 5 * RATE], -10), sample_rate, RATE)
     expected = rtsep.Separator(None, sample_rate=sample_rate).process(audio)
     separator = rtsep.Separator(None, sample_rate=sample_rate)
     outputs = []
@@ -150,7 +150,7 @@ def test_enrolment_depends_neither_on_the_blocks_nor_on_a_copy(caller, stranger,
 
 
 @pytest.mark.parametrize("gain", [1e-5, 32768])
-def test_enrolment_does_not_depend_on_the_level(caller, background, gain):
+def test_enrollment_does_not_depend_on_the_level(caller, background, gain):
     audio = np.concatenate([caller[0], background])
     assert compute_snr(rtsep.separate(gain * audio, RATE, None) / gain, rtsep.separate(audio, RATE, None)) > 40
 
@@ -206,11 +206,13 @@ def test_turn_labels_follow_is_speaking(caller, background):
     flags = []
     for index, block in enumerate(np.concatenate([caller[0], background, caller[1]]).reshape(-1, 160)):
         separator.process(block)
-        detector.add(index / 100, separator.presence)
+        detector.add_presence(index / 100, separator.presence)
         flags.append(separator.is_speaking)
     rise_seconds = np.flatnonzero(np.diff(flags, prepend=0) > 0) / 100
     assert len(rise_seconds) >= 2
-    assert [start for start, _ in detector.get_spans()] == pytest.approx(rise_seconds - 0.1, abs=0.1)
+    assert [turn.start_seconds for turn in detector.list_turns(len(flags) / 100)] == pytest.approx(
+        rise_seconds - 0.1, abs=0.1
+    )
 
 
 def test_an_exported_voice_keeps_a_returning_caller_from_the_start(caller, background):

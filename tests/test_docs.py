@@ -22,25 +22,30 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
-def blocks(page, language):
+def read_code_blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.M | re.S)
 
 
 @pytest.fixture(autouse=True)
-def recordings(target, stranger, mixture):
+def recordings(target, interferer, mixture):
     Path("recordings").mkdir()
     interview = np.concatenate([target, mixture[:32000]])
-    for name, x in {"guest": target, "host": stranger, "interview": interview, "recordings/1": mixture[:16000]}.items():
+    for name, x in {
+        "guest": target,
+        "host": interferer,
+        "interview": interview,
+        "recordings/1": mixture[:16000],
+    }.items():
         soundfile.write(f"{name}.wav", x, 16000)
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "sh")], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [page for page in PAGES if read_code_blocks(page, "sh")], ids=lambda page: page.name)
 def test_commands(page, target):
     require_programs("pulseaudio", "pactl", "ffplay", "sox")
     with rig.run_pulseaudio() as server:
         server.env["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
         server.play(np.tile(resample_poly(target, 3, 1), 30))
-        for line in "".join(blocks(page, "sh")).replace("--record 30", "--record 5").splitlines():
+        for line in "".join(read_code_blocks(page, "sh")).replace("--record 30", "--record 5").splitlines():
             if line.startswith("rtsep live") and not re.search("--duration|--input ", line):
                 command = server.start_command(*shlex.split(line, comments=True)[1:])
                 command.wait_for_message("Keeping", 120)
@@ -51,9 +56,11 @@ def test_commands(page, target):
             assert command.process.returncode == 0, (line, command.messages)
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if read_code_blocks(page, "python")], ids=lambda page: page.name
+)
 def test_python(page):
-    for block in blocks(page, "python"):
+    for block in read_code_blocks(page, "python"):
         names = {}
         exec(block, names)
         assert names.get("clean", names.get("out")).any()
@@ -82,7 +89,7 @@ def test_the_archive_example_loses_no_file_when_its_workers_are_killed(mixture):
         assert_allclose(soundfile.read(Path("clean", name))[0], expected, atol=1e-4)
 
 
-def test_the_recogniser_example_hears_the_target_through_the_other_talker(mixture):
+def test_the_recognizer_example_hears_the_target_through_the_other_talker(mixture):
     pytest.importorskip("transformers")
     soundfile.write("mixture.wav", mixture, 16000)
     heard = subprocess.check_output(

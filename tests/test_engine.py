@@ -33,15 +33,15 @@ def measure_snr_after(prefix, audio, voice, skipped_samples=8000):
 
 
 @pytest.mark.parametrize("prefix_samples", [0, 80000], ids=["first", "after the target"])
-def test_a_stranger_alone_is_removed(voice, target, colleague, prefix_samples):
+def test_an_unknown_talker_alone_is_removed(voice, target, colleague, prefix_samples):
     assert separate_after(target[:prefix_samples], colleague, voice).std() < 0.1 * colleague.std()
 
 
 @pytest.mark.parametrize("other_name", ["speakerA", "speakerC"])
-def test_naming_a_woman_does_not_let_a_man_through(real_speech, stranger, other_name):
+def test_naming_a_woman_does_not_let_a_man_through(real_speech, interferer, other_name):
     voice, other = (rtsep.enroll(real_speech[name][:80000], 16000) for name in ("speakerD", other_name))
-    output = separate_after(real_speech["speakerD"][80000:], stranger, voice, other)
-    assert output.std() < 10 ** (-15 / 20) * stranger.std()
+    output = separate_after(real_speech["speakerD"][80000:], interferer, voice, other)
+    assert output.std() < 10 ** (-15 / 20) * interferer.std()
 
 
 def test_naming_one_interferer_does_not_let_another_through(voice, real_speech, target, colleague):
@@ -86,13 +86,13 @@ def test_another_microphone(voice, unseen, microphone):
     ],
     ids=["low cut", "high emphasis", "reflection"],
 )
-def test_a_target_whose_channel_changes_in_mid_stream_is_restored_within_3_s(stranger, microphone):
-    changed = microphone(np.tile(stranger[80000:], 2))
-    changed *= stranger.std() / changed.std()
-    assert measure_snr_after(stranger, changed, rtsep.enroll(stranger[:80000], 16000), skipped_samples=48000) > 15
+def test_a_target_whose_channel_changes_in_mid_stream_is_restored_within_3_s(interferer, microphone):
+    changed = microphone(np.tile(interferer[80000:], 2))
+    changed *= interferer.std() / changed.std()
+    assert measure_snr_after(interferer, changed, rtsep.enroll(interferer[:80000], 16000), skipped_samples=48000) > 15
 
 
-def test_after_a_rumble_that_was_in_the_enrolment_stops(target, unseen, rng):
+def test_after_a_rumble_that_was_in_the_enrollment_stops(target, unseen, rng):
     rumble = sosfilt(butter(4, 50, fs=16000, output="sos"), rng.standard_normal(len(target)))
     prefix = target + 0.3 * target.std() / rumble.std() * rumble
     voice = rtsep.enroll(prefix[:80000], 16000)
@@ -135,7 +135,7 @@ def test_the_default_pruning_costs_the_refiner_nothing(voice, target, mixture):
     assert compute_si_sdr(pruned, target) > compute_si_sdr(exact, target) - 0.3
 
 
-def test_the_enrolments_band_edge_does_not_matter(target, mixture, voice):
+def test_the_enrollments_band_edge_does_not_matter(target, mixture, voice):
     """MP3 and many converters cut the band somewhere above 7 kHz."""
     spectrum = np.fft.rfft(target[:80000])
     spectrum[7200 * 5 :] = 0
@@ -149,23 +149,23 @@ def test_after_a_long_pause(voice, target, unseen, rng):
     assert measure_snr_after(prefix, unseen, voice, skipped_samples=0) > 17
 
 
-def test_after_a_long_stranger(voice, target, stranger, unseen):
+def test_after_a_long_unknown_talker(voice, target, interferer, unseen):
     """The stranger is slowed. After 40 s of a talker more like the target, about 0.8 s of the target is still lost."""
-    deep_voice = resample_poly(stranger, 3, 2)[: len(stranger)]
+    deep_voice = resample_poly(interferer, 3, 2)[: len(interferer)]
     assert measure_snr_after(np.concatenate([target[:80000], *[deep_voice] * 4]), unseen, voice) > 15
 
 
 @pytest.mark.xfail(strict=True, reason="he drops by about 17 dB")
-def test_a_stranger_who_keeps_speaking_is_removed(voice, target, stranger):
+def test_an_unknown_talker_who_keeps_speaking_is_removed(voice, target, interferer):
     separator = rtsep.Separator(voice)
-    last_output = [separator.process(audio) for audio in (target[:80000], *[stranger] * 4)][-1]
-    assert last_output.std() < 0.1 * stranger.std()
+    last_output = [separator.process(audio) for audio in (target[:80000], *[interferer] * 4)][-1]
+    assert last_output.std() < 0.1 * interferer.std()
 
 
-def test_the_target_is_restored_after_a_stranger_who_keeps_speaking(voice, target, stranger):
+def test_the_target_is_restored_after_an_unknown_talker_who_keeps_speaking(voice, target, interferer):
     original = copy.deepcopy(voice)
     separator = rtsep.Separator(voice)
-    separator.process(np.concatenate([target[:80000], *[stranger] * 4]))
+    separator.process(np.concatenate([target[:80000], *[interferer] * 4]))
     output = separator.process(target)[separator.latency_samples :]
     assert compute_snr(output[32000:], target[32000 : len(output)]) > 15
     assert_array_equal(voice.means, original.means)
@@ -181,7 +181,7 @@ def test_adaptation_follows_the_microphone(voice, target):
     assert measure_tilt(lfilter([1, -0.7], 1, target)) > measure_tilt(target) + 0.5
 
 
-def test_a_long_conversation_does_not_degrade_the_result(voice, target, stranger, mixture):
-    scene = np.concatenate([target, stranger, mixture])
+def test_a_long_conversation_does_not_degrade_the_result(voice, target, interferer, mixture):
+    scene = np.concatenate([target, interferer, mixture])
     outputs = rtsep.separate(np.tile(scene, 4), 16000, voice).reshape(4, -1)[:, -len(mixture) :]
     assert compute_si_sdr(outputs[-1], target) > compute_si_sdr(outputs[0], target) - 0.5

@@ -20,24 +20,24 @@ def downmix(request):
 
 
 @pytest.mark.parametrize("gain", [0.08, 0.001])
-def test_a_quiet_channel_is_kept(downmix, target, stranger, gain):
-    quiet = gain * stranger[:64000]
+def test_a_quiet_channel_is_kept(downmix, target, interferer, gain):
+    quiet = gain * interferer[:64000]
     assert_allclose(downmix(target[:64000], quiet), target[:64000] + quiet, atol=1e-6)
 
 
-def test_a_seldom_used_channel_is_kept(downmix, target, stranger):
+def test_a_seldom_used_channel_is_kept(downmix, target, interferer):
     host = np.tile(target, 10)
-    guest = np.pad(0.5 * stranger[16000:24000], (0, len(host) - 8000))
+    guest = np.pad(0.5 * interferer[16000:24000], (0, len(host) - 8000))
     assert_allclose(downmix(host, guest), host + guest, atol=1e-6)
 
 
-def test_channels_of_similar_level_are_averaged(downmix, target, stranger):
-    assert_allclose(downmix(target[:64000], stranger[:64000]), (target[:64000] + stranger[:64000]) / 2, atol=1e-6)
+def test_channels_of_similar_level_are_averaged(downmix, target, interferer):
+    assert_allclose(downmix(target[:64000], interferer[:64000]), (target[:64000] + interferer[:64000]) / 2, atol=1e-6)
 
 
-def test_an_inverted_copy_of_any_channel_does_not_cancel_it(downmix, target, stranger):
+def test_an_inverted_copy_of_any_channel_does_not_cancel_it(downmix, target, interferer):
     first = target[:64000]
-    second = stranger[:64000]
+    second = interferer[:64000]
     assert_allclose(downmix(first, second, -second), (first + 2 * second) / 3, atol=1e-6)
 
 

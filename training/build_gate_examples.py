@@ -12,7 +12,7 @@ from rtsep.constants import HOP_SAMPLES, SAMPLE_RATE, WINDOW_SAMPLES
 from rtsep.dsp.frontend import HANN
 from rtsep.engine import Engine, process_until_waiting
 from rtsep.gate.features import FEATURE_COUNT
-from rtsep.multitrack.estimates import create_open_gate
+from rtsep.offline.tracks.estimates import create_open_gate
 from rtsep.samples import Samples
 from rtsep.speaker.cohort import load_cohort
 from rtsep.speaker.models import SpeakerModel, load_speaker_model

@@ -54,34 +54,34 @@ def fit_clusters(encoder: SupervectorEncoder, batches: list[Examples]) -> Tensor
     encoder.features.weight.copy_(transform / std[:, None])
     encoder.features.bias.copy_(-mean / std)
     features = encoder.features(frames)
-    centres = features[torch.randperm(len(features))[:CLUSTER_COUNT]]
+    centers = features[torch.randperm(len(features))[:CLUSTER_COUNT]]
     for _ in range(CLUSTERING_ITERATIONS):
-        encoder.clusters.weight.copy_(CLUSTER_PRECISION * CLUSTERING_WEIGHTS**2 * centres)
-        encoder.clusters.bias.copy_(-0.5 * (encoder.clusters.weight * centres).sum(1))
+        encoder.clusters.weight.copy_(CLUSTER_PRECISION * CLUSTERING_WEIGHTS**2 * centers)
+        encoder.clusters.bias.copy_(-0.5 * (encoder.clusters.weight * centers).sum(1))
         posterior = encoder.clusters(features).softmax(-1)
-        centres = posterior.T @ features / (posterior.sum(0)[:, None] + 1e-6)
-    return centres
+        centers = posterior.T @ features / (posterior.sum(0)[:, None] + 1e-6)
+    return centers
 
 
-def compute_supervectors(encoder: SupervectorEncoder, centres: Tensor, batch: Examples) -> Tensor:
+def compute_supervectors(encoder: SupervectorEncoder, centers: Tensor, batch: Examples) -> Tensor:
     """(classes, CLIPS_PER_CLASS, CLUSTER_COUNT · CLUSTER_FEATURE_COUNT)."""
     features, weights = encoder.assign_clusters(batch.mel_power)
     weights = weights * batch.is_dominant.repeat_interleave(STEP_FRAMES // 2, 1)[..., None]
     weights = weights / (weights.sum((1, 2), keepdim=True) + 1)
-    return (weights.mT @ features - weights.sum(1)[..., None] * centres).view(-1, CLIPS_PER_CLASS, centres.numel())
+    return (weights.mT @ features - weights.sum(1)[..., None] * centers).view(-1, CLIPS_PER_CLASS, centers.numel())
 
 
 def collect_statistics(
-    encoder: SupervectorEncoder, centres: Tensor, batches: Iterator[Examples], corpus: Corpus, deadline: float
+    encoder: SupervectorEncoder, centers: Tensor, batches: Iterator[Examples], corpus: Corpus, deadline: float
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The scatter within classes, each class's sum of supervectors, and its number of clips."""
-    scatter = torch.zeros(centres.numel(), centres.numel())
-    sums = torch.zeros(len(corpus.weight) * len(SPEED_CLASS_WEIGHTS), centres.numel())
+    scatter = torch.zeros(centers.numel(), centers.numel())
+    sums = torch.zeros(len(corpus.weight) * len(SPEED_CLASS_WEIGHTS), centers.numel())
     counts = torch.zeros(len(sums), 1)
     while time.time() < deadline or not counts.any():
         chunk = list(islice(batches, BATCHES_PER_UPDATE))
         classes = torch.cat([batch.classes[::CLIPS_PER_CLASS] for batch in chunk])
-        vectors = torch.cat([compute_supervectors(encoder, centres, batch) for batch in chunk])
+        vectors = torch.cat([compute_supervectors(encoder, centers, batch) for batch in chunk])
         sums.index_add_(0, classes, vectors.sum(1))
         counts += CLIPS_PER_CLASS * classes.bincount(minlength=len(counts))[:, None]
         weight = torch.where(corpus.session_counts[classes // len(SPEED_CLASS_WEIGHTS)] > 1, MULTI_SESSION_WEIGHT, 1.0)
@@ -91,7 +91,7 @@ def collect_statistics(
 
 
 def fit_projections(
-    encoder: SupervectorEncoder, centres: Tensor, scatter: Tensor, sums: Tensor, counts: Tensor
+    encoder: SupervectorEncoder, centers: Tensor, scatter: Tensor, sums: Tensor, counts: Tensor
 ) -> None:
     """Whiten the variation within classes, and keep the directions in which the classes then differ most."""
     mean = sums.sum(0) / counts.sum()
@@ -105,7 +105,7 @@ def fit_projections(
     projection *= SPEECH_STATE_NORM * (1 - SUPERVECTOR_DECAY) / class_norm
     matrices = projection.view(CLUSTER_COUNT, CLUSTER_FEATURE_COUNT, -1).mT
     encoder.projections.weight.copy_(matrices.flatten(0, 1))
-    encoder.projections.bias.copy_((-(matrices @ centres[..., None])[..., 0] - mean @ projection).flatten())
+    encoder.projections.bias.copy_((-(matrices @ centers[..., None])[..., 0] - mean @ projection).flatten())
 
 
 def main() -> None:
@@ -119,10 +119,10 @@ def main() -> None:
     corpus, held_out, augmenter = load_data(arguments, "cpu")
     encoder = load_checkpoint(SpeakerEncoder(), arguments.start, "supervector").eval()
     batches = generate_examples(corpus, augmenter, encoder.mel_matrix, BATCH_SIZE, CLIPS_PER_CLASS, 1, MICROPHONE_SCALE)
-    centres = fit_clusters(encoder.supervector, list(islice(batches, CLUSTERING_BATCH_COUNT)))
-    statistics = collect_statistics(encoder.supervector, centres, batches, corpus, time.time() + arguments.seconds)
+    centers = fit_clusters(encoder.supervector, list(islice(batches, CLUSTERING_BATCH_COUNT)))
+    statistics = collect_statistics(encoder.supervector, centers, batches, corpus, time.time() + arguments.seconds)
     print(f"{statistics[2].sum():.0f} clips", flush=True)
-    fit_projections(encoder.supervector, centres, *statistics)
+    fit_projections(encoder.supervector, centers, *statistics)
     save_checkpoint(encoder, arguments.output)
     if held_out:
         print(Trials(held_out, augmenter).describe_errors(encoder))

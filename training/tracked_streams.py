@@ -10,7 +10,7 @@ import numpy as np
 
 import rtsep
 from rtsep.constants import HOP_SAMPLES, SAMPLE_RATE
-from rtsep.enrolment import EnrolmentAudio
+from rtsep.enrollment.recordings import EnrollmentAudio
 from rtsep.samples import Samples
 from rtsep.speaker.cohort import load_cohort
 from rtsep.speaker.embedding import embed_speech_frames, normalize_embedding, pool_embeddings
@@ -21,7 +21,7 @@ from training.data.conversations import Conversation, generate_conversations
 from training.data.recordings import Recordings
 from training.data.short_scenes import generate_short_scenes
 
-MIN_ENROLMENT_SIMILARITY = 0.27  # below it, the corpus has probably filed two people under one name
+MIN_ENROLLMENT_SIMILARITY = 0.27  # below it, the corpus has probably filed two people under one name
 MAX_EMBEDDING_NOISE = 0.9
 
 
@@ -39,7 +39,7 @@ def perturb_embedding(voice: Voice, random: np.random.Generator) -> Voice:
 
 
 def _measure_similarity(voice: Voice, speech: Samples) -> float:
-    audio = EnrolmentAudio()
+    audio = EnrollmentAudio()
     audio.add([speech], SAMPLE_RATE)
     return float(normalize_embedding(embed_speech_frames(audio.runs[0]).sum(0)) @ pool_embeddings([voice]))
 
@@ -54,9 +54,9 @@ def generate_enrolled_conversations(
         with suppress(rtsep.RtsepError):  # enrolment refuses a few speakers
             target, other = (
                 None if audio is None else rtsep.enroll(audio, SAMPLE_RATE, speaker_model=speaker_model)
-                for audio in (conversation.enrolment, conversation.other_enrolment)
+                for audio in (conversation.enrollment, conversation.other_enrollment)
             )
-            if target and _measure_similarity(target, conversation.sample) < MIN_ENROLMENT_SIMILARITY:
+            if target and _measure_similarity(target, conversation.sample) < MIN_ENROLLMENT_SIMILARITY:
                 continue
             target = target and perturb_embedding(target, recordings.random)
             yield conversation, target, [other] if other else []

@@ -10,7 +10,7 @@ from training.data.corpus import NATURAL_SPEED_INDEX, Corpus
 from training.models.frontend import analyze_spectrum, compute_stft
 from training.models.speaker_encoder import SpeakerEncoder
 
-ENROLMENT_SECONDS = 12
+ENROLLMENT_SECONDS = 12
 TEST_FRAMES = 150
 TEST_STARTS = (0.6, 0.7, 0.8, 0.85)  # shares of a speaker's audio; the enrolment is from the first 0.4
 MAX_LOG_PITCH_DIFFERENCE = 0.2
@@ -34,14 +34,14 @@ class Trials:
             speed = torch.full_like(speaker, NATURAL_SPEED_INDEX)
             return corpus.cut_clips(speaker, speed, start * ones, share * ones, sample_count)
 
-        enrolment = cut_clips(0, 0.4, ENROLMENT_SECONDS * SAMPLE_RATE)
+        enrollment = cut_clips(0, 0.4, ENROLLMENT_SECONDS * SAMPLE_RATE)
         test = torch.cat([cut_clips(start, 1 - start, TEST_FRAMES * HOP_SAMPLES) for start in TEST_STARTS])
         rir = random.draw_rir(len(test), random.draw_flag(len(test), 1.0))
         telephone = random.draw_telephone_band(1, 1.0)
         conditions = {
-            "dry": (enrolment, test),
-            "new-room": (enrolment, apply_filter(test, 0 * telephone, rir)),
-            "telephone": (apply_filter(enrolment, telephone), apply_filter(test, telephone)),
+            "dry": (enrollment, test),
+            "new-room": (enrollment, apply_filter(test, 0 * telephone, rir)),
+            "telephone": (apply_filter(enrollment, telephone), apply_filter(test, telephone)),
         }
         self.conditions = {
             name: [analyze_spectrum(compute_stft(x)).log_power for x in pair] for name, pair in conditions.items()
@@ -55,8 +55,8 @@ class Trials:
     def describe_errors(self, encoder: SpeakerEncoder) -> str:
         """Each condition's equal error rate over all speakers, then over those with several sessions."""
         parts = []
-        for name, (enrolment, test) in self.conditions.items():
-            scores = F.normalize(encoder.embed_speaker(test)) @ encoder.embed_speaker(enrolment).T
+        for name, (enrollment, test) in self.conditions.items():
+            scores = F.normalize(encoder.embed_speaker(test)) @ encoder.embed_speaker(enrollment).T
             trials = [is_trial for is_trial in (self.is_target, self.is_cross_session) if is_trial.any()]
             rates = (compute_equal_error_rate(scores[is_trial], scores[self.is_impostor]) for is_trial in trials)
             parts.append(f"{name} " + " / ".join(f"{rate:.1f}" for rate in rates))

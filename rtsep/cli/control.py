@@ -3,8 +3,8 @@
 import argparse
 import json
 
-from rtsep.cli.shared import escape_control_characters
-from rtsep.live.control import Message, send_request
+from rtsep.live.service.control import Message, send_request
+from rtsep.text import escape_control_characters
 from rtsep.voices.store import locate_voice
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from rtsep.cli.status import Status
 from rtsep.errors import RtsepError
-from rtsep.live.control import Message, get_runtime_directory
+from rtsep.live.service.control import Message, get_runtime_directory
 from rtsep.live.session import Session
 
 _STRENGTH_STEPS = {"+": 0.1, "=": 0.1, "KEY_UP": 0.1, "-": -0.1, "KEY_DOWN": -0.1}

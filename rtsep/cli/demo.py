@@ -5,13 +5,14 @@ import sys
 from itertools import count
 from pathlib import Path
 
-from rtsep.cli.shared import escape_control_characters, prepare_kernels
+from rtsep.cli.shared import prepare_kernels
 from rtsep.constants import PRESETS_DIRECTORY, SAMPLE_RATE
 from rtsep.evaluation.measures import compute_si_sdr, load_demo_audio
-from rtsep.io.outputs import OutputGuard
+from rtsep.files.outputs import OutputValidator
 from rtsep.io.streams import STANDARD_STREAM
 from rtsep.io.writing import check_format, open_writer
-from rtsep.one_shot import separate
+from rtsep.offline.api import separate
+from rtsep.text import escape_control_characters
 
 
 def _create_output_directory(force: bool) -> Path:
@@ -25,7 +26,7 @@ def _create_output_directory(force: bool) -> Path:
 def run(args: argparse.Namespace) -> None:
     if args.output:
         check_format(args.output)
-        OutputGuard([], args.force).claim(args.output)
+        OutputValidator([], args.force).claim(args.output)
     prepare_kernels()
     target, mixture = load_demo_audio()
     result = separate(

@@ -2,7 +2,7 @@
 
 import argparse
 
-from rtsep.live.devices import format_device_list
+from rtsep.live.audio.devices import format_device_list
 from rtsep.live.process import call_in_child
 
 TIMEOUT_SECONDS = 10

@@ -2,7 +2,7 @@
 
 import argparse
 
-from rtsep.cli.shared import describe_error, escape_control_characters, prepare_kernels, print_status
+from rtsep.cli.shared import describe_error, prepare_kernels, print_status
 from rtsep.errors import RtsepError
 from rtsep.speaker.model_files import (
     download_speaker_model,
@@ -11,6 +11,7 @@ from rtsep.speaker.model_files import (
     has_onnxruntime,
     is_model_named,
 )
+from rtsep.text import escape_control_characters
 
 NO_RUNTIME_MESSAGE = "The pretrained speaker model needs onnxruntime, which rtsep installs on Python 3.14 only."
 

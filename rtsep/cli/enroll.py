@@ -7,13 +7,14 @@ from tqdm import tqdm
 
 from rtsep.atomic import check_writable
 from rtsep.cli.download import download_if_missing
-from rtsep.cli.shared import escape_control_characters, prepare_kernels, print_status
+from rtsep.cli.shared import prepare_kernels, print_status
 from rtsep.config import resolve_speaker_model
 from rtsep.constants import COMPONENT_COUNT
-from rtsep.enrolment import EnrolmentAudio
+from rtsep.enrollment.recordings import EnrollmentAudio
 from rtsep.errors import RtsepError
 from rtsep.io.reading import find_recordings, open_recording, slice_blocks
 from rtsep.speaker.cohort import load_cohort
+from rtsep.text import escape_control_characters
 from rtsep.voices.store import find_voice, get_voice_path, load_voice, lock_voice
 
 RECOMMENDED_SPEECH_SECONDS = 6.0  # without pauses: what a 10 s recording holds
@@ -48,7 +49,7 @@ def run(args: argparse.Namespace) -> None:
     prepare_kernels()
     model = resolve_speaker_model(args.speaker_model)
     load_cohort(model)  # so that the first call does not wait for it
-    speech = EnrolmentAudio()
+    speech = EnrollmentAudio()
     if args.record:
         from rtsep.cli.recording import record_speech
 
@@ -56,7 +57,7 @@ def run(args: argparse.Namespace) -> None:
         speech.add([samples], sample_rate)
     for audio_path in _show_progress(audio_paths, "Reading"):
         for span in args.span or [None]:
-            with open_recording(audio_path, track=args.track) as audio:
+            with open_recording(audio_path, stream_number=args.track) as audio:
                 speech.add(slice_blocks(audio, *span) if span else audio.blocks, audio.rate)
     with lock_voice(args.name) as voice_path:
         _check_name_is_available(args)  # another process may have enrolled it meanwhile

@@ -12,7 +12,7 @@ from rtsep.cli.shared import check_plot, locate_voice_files, prepare_kernels
 from rtsep.constants import COMPONENT_COUNT, METHODS
 from rtsep.errors import RtsepError
 from rtsep.evaluation.comparison import Comparison, Experiment, Scores, compare_methods, enroll_from_first_halves
-from rtsep.io.outputs import OutputGuard
+from rtsep.files.outputs import OutputValidator
 from rtsep.io.reading import read_recording
 from rtsep.io.streams import STANDARD_STREAM
 from rtsep.io.writing import open_writer
@@ -76,9 +76,11 @@ def run(args: argparse.Namespace) -> None:
     audio_paths = {ratio_db: _list_audio_paths(args.save, ratio_db, args.paper) for ratio_db in ratios_db if args.save}
     target_path = locate_voice(args.target) if args.target else None
     other_paths = locate_voice_files(args.other).values()
-    guard = OutputGuard(filter(None, (args.target_audio, args.other_audio, target_path, *other_paths)), args.force)
+    validator = OutputValidator(
+        filter(None, (args.target_audio, args.other_audio, target_path, *other_paths)), args.force
+    )
     for path in (args.plot, *(path for paths in audio_paths.values() for path in paths)):
-        guard.claim(path)
+        validator.claim(path)
     prepare_kernels()
     target, rate = read_recording(args.target_audio, args.track)
     interferer, interferer_rate = read_recording(args.other_audio, args.track)

@@ -13,8 +13,8 @@ from rtsep.cli.shared import describe_error, print_status
 from rtsep.cli.status import State, Status
 from rtsep.cli.suppression_alert import SuppressionAlert
 from rtsep.cli.terminal import Screen
-from rtsep.live.control_server import serve_requests
 from rtsep.live.messages import LearningResult, Notice, Phase, Report, Started
+from rtsep.live.service.control_server import serve_requests
 from rtsep.live.session import Disconnected, Event, Session
 from rtsep.live.signals import FAULT_SIGNALS, block_signals, stop_on_signals
 
@@ -130,7 +130,7 @@ def run(args: argparse.Namespace) -> int:
             for key in screen.read_keys():
                 controller.handle_key(key)
         controller.remove_mute_marker()
-    summary = status.summarise()
+    summary = status.create_summary()
     (print_status if args.output == Path("-") else print)(
         json.dumps(summary) if args.json else _SUMMARY.format(**summary)
     )

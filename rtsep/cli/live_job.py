@@ -4,9 +4,9 @@ import argparse
 from pathlib import Path
 
 from rtsep.cli.shared import get_separator_options, locate_voice_files
-from rtsep.constants import PRESETS_DIRECTORY
 from rtsep.errors import RtsepError
 from rtsep.live.messages import Controls, Job
+from rtsep.voices.store import is_bundled_voice
 
 
 def _check_options(args: argparse.Namespace) -> None:
@@ -30,13 +30,13 @@ def _check_options(args: argparse.Namespace) -> None:
         raise RtsepError("--on-demand pauses the audio, so it cannot go with --input, --output or --duration.")
     if args.output:
         from rtsep.atomic import check_writable
-        from rtsep.io.outputs import OutputGuard
+        from rtsep.files.outputs import OutputValidator
         from rtsep.io.writing import check_format
         from rtsep.live.recorder import RECORDING_SUFFIXES
 
         check_format(args.output, RECORDING_SUFFIXES)
         voice_paths = locate_voice_files([*args.target, *args.other]).values()
-        OutputGuard([*voice_paths, *([args.input] if args.input else [])], args.force).claim(args.output)
+        OutputValidator([*voice_paths, *([args.input] if args.input else [])], args.force).claim(args.output)
         check_writable(args.output)
 
 
@@ -45,7 +45,7 @@ def create_job(args: argparse.Namespace) -> Job:
     target = next(iter(targets), None)
     if len(targets) > 1:
         raise RtsepError("`rtsep live` keeps one voice. Give one --target, or use `rtsep separate` for several.")
-    if args.learn and target and target.parent == PRESETS_DIRECTORY:
+    if args.learn and target and is_bundled_voice(target):
         raise RtsepError(f"--learn cannot change the bundled voice {target.stem}. Enrol your own with `rtsep enroll`.")
     _check_options(args)
     engine_options = get_separator_options(args)
@@ -56,7 +56,7 @@ def create_job(args: argparse.Namespace) -> Job:
         engine_options,
         controls,
         input_file=args.input,
-        input_track=args.track,
+        input_stream_number=args.track,
         input_device=args.input_device,
         output_device=args.output_device,
         has_playback=bool(args.virtual_mic or args.output_device or not args.output),

@@ -12,7 +12,7 @@ from rtsep.evaluation.measures import mix_at_ratio
 from rtsep.io.reading import read_recording
 from rtsep.live.messages import Controls, Job, Notice, Report, Started
 from rtsep.live.session import Disconnected, Session
-from rtsep.one_shot import separate
+from rtsep.offline.api import separate
 from rtsep.samples import Samples
 from rtsep.voices.voice import Voice
 

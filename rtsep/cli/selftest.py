@@ -12,7 +12,7 @@ from rtsep.cli.shared import get_separator_options, prepare_kernels
 from rtsep.config import create_config
 from rtsep.constants import HOP_SAMPLES, SAMPLE_RATE, TOP_N
 from rtsep.evaluation.measures import estimate_delay, load_demo_audio
-from rtsep.live.devices import measure_round_trip
+from rtsep.live.audio.devices import measure_round_trip
 from rtsep.live.process import call_in_child
 from rtsep.samples import Samples
 
@@ -48,7 +48,7 @@ def _suggest_faster_options(args: argparse.Namespace, audio: Samples) -> str:
 
 def run(args: argparse.Namespace) -> int:
     prepare_kernels()
-    from rtsep.live.priority import probe_priority  # compiles at import
+    from rtsep.live.scheduling.priority import probe_priority  # compiles at import
 
     mixture = load_demo_audio()[1]
     hop_ms = _run_trial(args, mixture)[1]

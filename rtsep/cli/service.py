@@ -7,11 +7,11 @@ import sys
 
 from rtsep.atomic import replace_atomically
 from rtsep.cli.live_job import create_job
-from rtsep.cli.shared import escape_control_characters
 from rtsep.errors import RtsepError
 from rtsep.live.messages import Job
-from rtsep.live.systemd import UNIT_NAME, format_unit, get_unit_path, run_systemctl
+from rtsep.live.service.systemd import UNIT_NAME, format_unit, get_unit_path, run_systemctl
 from rtsep.speaker.model_files import BUNDLED, locate_speaker_model
+from rtsep.text import escape_control_characters
 
 INHERITED_VARIABLES = (
     "RTSEP_HOME",

@@ -8,12 +8,8 @@ from typing import Any
 
 from rtsep.errors import RtsepError
 from rtsep.speaker.model_files import BUNDLED, locate_speaker_model
+from rtsep.text import escape_control_characters
 from rtsep.voices.store import locate_voice
-
-
-def escape_control_characters(text: str) -> str:
-    """One printable line, so that a file name cannot send control sequences to the terminal."""
-    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
 
 
 def print_status(message: str) -> None:

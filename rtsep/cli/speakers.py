@@ -8,10 +8,10 @@ from tqdm import tqdm
 
 from rtsep.cli.shared import print_status
 from rtsep.constants import MAX_OTHERS
-from rtsep.diarization.turns import find_solo_turn
 from rtsep.errors import RtsepError
+from rtsep.files.jobs import SeparationJob, SeparationResult
 from rtsep.io.streams import STANDARD_STREAM
-from rtsep.io.tasks import SeparationResult, SeparationTask
+from rtsep.offline.turns import find_solo_turn
 from rtsep.voices.store import find_voice, lock_voice
 from rtsep.voices.voice import Voice
 
@@ -33,7 +33,7 @@ def print_speakers(result: SeparationResult, output_path: Path | None) -> None:
         print_status(f"{output_path} keeps {', '.join(kept_names) or 'nobody'}; removed {', '.join(removed_names)}.")
 
 
-def _get_voice_name(task: SeparationTask, speaker: str) -> str:
+def _get_voice_name(task: SeparationJob, speaker: str) -> str:
     """Such as episode-speaker-1, so that two recordings' speakers do not collide."""
     stem = "stdin" if task.input_path == STANDARD_STREAM else task.input_path.stem
     return "-".join([*re.findall(r"\w+", stem[:MAX_STEM_CHARACTERS]), speaker])
@@ -44,13 +44,13 @@ def _check_voice_name(name: str, overwrite: bool) -> None:
         raise RtsepError(f"The voice {name!r} already exists. Rename it, or replace it with --force.")
 
 
-def check_voice_names(task: SeparationTask) -> None:
+def check_voice_names(task: SeparationJob) -> None:
     """Refuse, before any work, an existing voice that `save_voices` might replace."""
     for number in range(1, MAX_OTHERS + 2):
         _check_voice_name(_get_voice_name(task, f"speaker-{number}"), task.overwrite)
 
 
-def save_voices(task: SeparationTask, voices: Mapping[str, Voice]) -> None:
+def save_voices(task: SeparationJob, voices: Mapping[str, Voice]) -> None:
     names = [_get_voice_name(task, speaker) for speaker in voices]
     for name, voice in zip(names, voices.values(), strict=True):
         with lock_voice(name) as path:

@@ -3,9 +3,9 @@
 from enum import StrEnum, auto
 from typing import Any
 
-from rtsep.cli.shared import escape_control_characters
 from rtsep.cli.terminal import amplitude_to_db, format_meter
 from rtsep.live.messages import Job, Priority, Report
+from rtsep.text import escape_control_characters
 
 METER_DECAY = 0.8  # per report
 PRESENCE_DECAY = 0.9
@@ -105,7 +105,7 @@ class Status:
             "speaker_model": self.speaker_model,
         }
 
-    def summarise(self) -> dict[str, Any]:
+    def create_summary(self) -> dict[str, Any]:
         return {
             "seconds": round(self.seconds, 2),
             "latency_ms": round(self._latency_ms, 2),

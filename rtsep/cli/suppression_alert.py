@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from functools import partial
 
-from rtsep.live.notification import Notification, Notifier
+from rtsep.live.service.notification import Notification, Notifier
 from rtsep.live.session import Session
 from rtsep.voices.store import is_bundled_voice
 

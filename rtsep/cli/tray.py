@@ -5,6 +5,7 @@ import signal
 from importlib.util import find_spec
 
 from rtsep.errors import RtsepError
+from rtsep.live.signals import STOP_SIGNALS
 
 
 def run(_: argparse.Namespace) -> int:
@@ -14,11 +15,11 @@ def run(_: argparse.Namespace) -> int:
         )
     from PySide6.QtWidgets import QApplication
 
-    from rtsep.cli.tray_menu import Tray
+    from rtsep.live.service.tray_menu import Tray
 
     application = QApplication(["rtsep"])
     application.setQuitOnLastWindowClosed(False)
-    for number in signal.Signals:  # Qt's event loop would discard the KeyboardInterrupt that these handlers raise
+    for number in STOP_SIGNALS:  # Qt's event loop would discard the KeyboardInterrupt that these handlers raise
         if callable(signal.getsignal(number)):
             signal.signal(number, lambda *_: application.exit())
     Tray(application).show()

@@ -9,10 +9,10 @@ from pystoi import stoi
 
 from rtsep.api import Separator
 from rtsep.constants import METHODS
-from rtsep.enrolment import enroll
+from rtsep.enrollment.recordings import enroll
 from rtsep.errors import RtsepError
 from rtsep.evaluation.measures import compute_mixing_gain, compute_si_sdr, compute_snr, count_dropouts
-from rtsep.one_shot import separate
+from rtsep.offline.api import separate
 from rtsep.samples import Samples
 from rtsep.voices.voice import Voice
 
@@ -38,11 +38,11 @@ def enroll_from_first_halves(
     target: Samples, interferer: Samples, rate: int, components: int, other_voices: list[Voice]
 ) -> Experiment:
     """The second halves are the test speech. `other_voices`, if any, take the place of the interferer's enrolment."""
-    target_enrolment, target = np.array_split(target, 2)
-    interferer_enrolment, interferer = np.array_split(interferer, 2)
-    target_voice = enroll(target_enrolment, rate, components)
+    target_enrollment, target = np.array_split(target, 2)
+    interferer_enrollment, interferer = np.array_split(interferer, 2)
+    target_voice = enroll(target_enrollment, rate, components)
     return Experiment(
-        target, interferer, rate, target_voice, other_voices or [enroll(interferer_enrolment, rate, components)]
+        target, interferer, rate, target_voice, other_voices or [enroll(interferer_enrollment, rate, components)]
     )
 
 

@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 from scipy.signal import spectrogram
 
 from rtsep.constants import HOP_SAMPLES, SAMPLE_RATE, WINDOW_SAMPLES
-from rtsep.diarization.turns import Turn
+from rtsep.offline.turns import Turn
 from rtsep.samples import Samples
 
 # The scales follow percentiles, so that a few loud transients do not darken a quiet recording.
-COLOUR_PERCENTILES = (5, 99.5)  # of the bins' power
+COLOR_PERCENTILES = (5, 99.5)  # of the bins' power
 AMPLITUDE_PERCENTILE = 99.99
 MAX_RANGE_DB = 70
 MIN_RANGE_DB = 30
@@ -34,7 +34,7 @@ def _compute_power_spectrogram(samples: Samples, rate: int) -> NDArray[Any]:
 def _select_power_range(power: NDArray[Any]) -> NDArray[Any]:
     """The powers at the two ends of the colour scale. Digital silence does not count."""
     has_signal = power > 2 * _POWER_FLOOR
-    return np.percentile(power[has_signal] if has_signal.any() else power, COLOUR_PERCENTILES)
+    return np.percentile(power[has_signal] if has_signal.any() else power, COLOR_PERCENTILES)
 
 
 def _draw_image(axes: Any, values: NDArray[Any], seconds: float, rate: int, label: str, **style: Any) -> None:

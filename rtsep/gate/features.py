@@ -40,7 +40,7 @@ IS_BAND_MISMATCHED = _SETTINGS + 5  # the enrolment is wideband and the stream i
 class GateFeatures(Struct):
     values: Floats  # (FEATURE_COUNT,)
     enrolled: Floats2  # the target's two embedding parts, then the named others' first: each of unit length, or zero
-    is_enrolment_narrowband: int
+    is_enrollment_narrowband: int
     kept_share: float  # of the frame's power, by the refiner
 
     def __init__(self, embeddings: Floats2, is_enrolled: bool, has_pretrained_model: bool, is_narrowband: bool) -> None:
@@ -48,7 +48,7 @@ class GateFeatures(Struct):
         self.values = zeros(FEATURE_COUNT)
         self.values[_SETTINGS : _SETTINGS + 3] = not is_enrolled, has_pretrained_model, not np.any(embeddings[0])
         self.enrolled = copy_aligned(normalize_embedding(embeddings.reshape(4, EMBEDDING_PART_SIZE)[:3]))
-        self.is_enrolment_narrowband = is_narrowband
+        self.is_enrollment_narrowband = is_narrowband
 
 
 @kernel
@@ -140,4 +140,4 @@ def update_gate_features(
     is_narrowband = front_end.bandwidth != WIDEBAND
     values[_SETTINGS + 3] = refiner.network.conditions[4]  # another talker is named
     values[_SETTINGS + 4] = is_narrowband
-    values[IS_BAND_MISMATCHED] = is_narrowband != features.is_enrolment_narrowband and not values[IS_UNENROLLED]
+    values[IS_BAND_MISMATCHED] = is_narrowband != features.is_enrollment_narrowband and not values[IS_UNENROLLED]

@@ -1,1 +1,1 @@
-"""Audio files and pipes: decoding, encoding, and separating one input into its outputs."""
+"""Read and write audio files, videos and pipes."""

@@ -13,7 +13,7 @@ from tempfile import TemporaryDirectory, TemporaryFile
 import numpy as np
 
 from rtsep.errors import RtsepError
-from rtsep.io.decoding import open_decoder
+from rtsep.io.decoders.selection import open_decoder
 from rtsep.io.streams import STANDARD_STREAM, AudioStream, RawFormat, is_stream
 from rtsep.samples import Downmixer, Samples
 
@@ -63,11 +63,11 @@ class Recording:
     The downmix of a file is fixed by a first pass. That of a pipe follows the samples so far.
     """
 
-    def __init__(self, path: Path, raw_format: RawFormat | None = None, track: int | None = None) -> None:
+    def __init__(self, path: Path, raw_format: RawFormat | None = None, stream_number: int | None = None) -> None:
         if not (is_stream(path) or path.is_file()):
             raise RtsepError(f"{path} is {'not a file' if path.exists() else 'missing'}. Check the name.")
         self.path = path
-        self._open_decoder = partial(open_decoder, path, raw_format, track)
+        self._open_decoder = partial(open_decoder, path, raw_format, stream_number)
         self._downmixer: Downmixer | None = None
 
     @contextmanager
@@ -110,10 +110,10 @@ class Recording:
 
 
 def open_recording(
-    path: Path, raw_format: RawFormat | None = None, track: int | None = None
+    path: Path, raw_format: RawFormat | None = None, stream_number: int | None = None
 ) -> AbstractContextManager[AudioStream]:
     """One pass over a recording, as mono blocks."""
-    return Recording(path, raw_format, track).open()
+    return Recording(path, raw_format, stream_number).open()
 
 
 class _SpoolPath(Path):
@@ -140,9 +140,9 @@ def spool_stream(path: Path) -> Iterator[Path]:
         yield spool_path
 
 
-def read_recording(path: Path, track: int | None = None) -> tuple[Samples, int]:
+def read_recording(path: Path, stream_number: int | None = None) -> tuple[Samples, int]:
     """A whole recording's samples, and its sample rate."""
-    with open_recording(path, track=track) as audio:
+    with open_recording(path, stream_number=stream_number) as audio:
         return np.concatenate(list(audio.blocks)), audio.rate
 
 

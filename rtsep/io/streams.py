@@ -56,9 +56,9 @@ def validate_layout(path: Path, rate: int, channel_count: int) -> None:
         )
 
 
-def validate_track(path: Path, track: int | None, track_count: int) -> None:
-    if track is not None and not 1 <= track <= track_count:
-        raise RtsepError(f"{path} has no audio track {track}. Give --track a number from 1 to {track_count}.")
+def validate_stream_number(path: Path, stream_number: int | None, track_count: int) -> None:
+    if stream_number is not None and not 1 <= stream_number <= track_count:
+        raise RtsepError(f"{path} has no audio track {stream_number}. Give --track a number from 1 to {track_count}.")
 
 
 def format_time(seconds: float) -> str:

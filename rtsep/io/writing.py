@@ -8,9 +8,9 @@ from pathlib import Path
 
 from rtsep.atomic import replace_atomically
 from rtsep.errors import RtsepError
-from rtsep.io.encoders import ENCODED_SUFFIXES, LOSSLESS_FORMATS, VIDEO_FORMATS, WriteSamples, open_encoder
+from rtsep.io.encoders.codecs import ENCODED_SUFFIXES, LOSSLESS_FORMATS, VIDEO_FORMATS, WriteSamples, open_encoder
+from rtsep.io.encoders.wav_writer import WavWriter
 from rtsep.io.streams import STANDARD_STREAM, AudioLayout, RawFormat
-from rtsep.io.wav_writer import WavWriter
 
 SUFFIXES = (".wav", *ENCODED_SUFFIXES)
 LOSSLESS_SUFFIXES = (".wav", *LOSSLESS_FORMATS)

@@ -12,6 +12,6 @@ def compile_on_first_run(notify: Callable[[str], object]) -> None:
     """Call `notify` if anything is compiled, now or later."""
     announce_compiling(notify)
     if not is_cached(process_until_waiting):
-        importlib.import_module("rtsep.live.callbacks")
-        importlib.import_module("rtsep.live.priority")
+        importlib.import_module("rtsep.live.audio.callbacks")
+        importlib.import_module("rtsep.live.scheduling.priority")
         warm_up()

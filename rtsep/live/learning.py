@@ -4,7 +4,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 from rtsep.engine import Engine
-from rtsep.enrolment import enroll, extend_voice_from_stream
+from rtsep.enrollment.recordings import enroll
+from rtsep.enrollment.streams import extend_voice_from_stream
 from rtsep.errors import RtsepError
 from rtsep.samples import Samples
 from rtsep.speaker.embedding import get_embedding_sum
@@ -24,7 +25,7 @@ def _update_voice(path: Path, extend_voice: Callable[[Voice], Voice], descriptio
     return f"Added {description} to {path.stem}: {path}"
 
 
-def save_learnt_voice(path: Path, engine: Engine) -> str:
+def save_learned_voice(path: Path, engine: Engine) -> str:
     """`--learn`: add what `engine`, which has stopped, has learnt of its target."""
 
     def extend_voice(saved_voice: Voice) -> Voice:

@@ -28,7 +28,7 @@ class Job:
     engine_options: dict[str, Any] = field(default_factory=dict)  # for `create_config`; `controls` sets the strength
     controls: Controls = field(default_factory=Controls)
     input_file: Path | None = None
-    input_track: int | None = None
+    input_stream_number: int | None = None
     input_device: str | None = None
     output_device: str | None = None
     has_playback: bool = False

@@ -10,32 +10,29 @@ from typing import Any
 import numpy as np
 
 from rtsep.engine import Engine
-from rtsep.live.callbacks import (
-    CROSSFADE_SECONDS,
-    WARM_UP_SECONDS,
+from rtsep.live.audio.callbacks import (
     Capture,
     Playback,
-    Stage,
     input_callback,
     output_callback,
     reference_callback,
 )
-from rtsep.live.devices import BLOCK_SECONDS, PULSE_DEVICE, Device, find_device, open_stream
-from rtsep.live.echo import EchoCanceller
-from rtsep.live.file_source import FileSource, feed_block
-from rtsep.live.howl import HISTORY_SECONDS, HowlGuard
-from rtsep.live.latency import LatencyMeter
+from rtsep.live.audio.devices import BLOCK_SECONDS, PULSE_DEVICE, Device, find_device, open_stream
+from rtsep.live.audio.echo import EchoCanceller
+from rtsep.live.audio.feedback import HISTORY_SECONDS, FeedbackDetector
+from rtsep.live.audio.file_source import FileSource, feed_block
+from rtsep.live.audio.latency import LatencyMeter
+from rtsep.live.audio.playout import Playout
 from rtsep.live.messages import Controls, Job, Report, Route, format_stream_properties
-from rtsep.live.playout import Playout
-from rtsep.live.priority import AudioThreads
 from rtsep.live.process import override_environment
+from rtsep.live.scheduling.priority import AudioThreads
 from rtsep.live.suppression import SuppressionDetector
 from rtsep.samples import compute_channel_weights
 
 MARGIN_SECONDS = 0.006  # over one output block, which is lost at once when two clocks slip past each other
 FILE_MARGIN_SECONDS = 0.05
-SPEECH_POWER_RATIO = 10.0  # between the loudest and the quietest recent frames
-FLUSH_SECONDS = 0.25  # longer than the engine's latency, and than a warm-up with its crossfade
+MIN_SPEECH_DYNAMIC_RANGE = 10.0  # between the loudest and the quietest recent frames
+FLUSH_SECONDS = 0.25  # longer than the engine's latency
 
 
 class Pipeline:
@@ -52,10 +49,10 @@ class Pipeline:
         self._capture = Capture(engine, source.channels, self._canceller)
         if not job.input_file:  # with the resampler's lookahead as a head start, a frame completes as a block arrives
             self._capture.input_position = engine.front_end.downsampler.lookahead_samples
-        self._can_howl = bool(sink and not job.virtual_mic and not job.input_file)
-        self._howl_guard = HowlGuard()
-        self._howl_import = threading.Thread(target=import_module, args=("scipy.signal",), daemon=True)
-        self._previous_stage: Stage | None = None  # kept alive, since a callback may still be using it
+        self._can_feed_back = bool(sink and not job.virtual_mic and not job.input_file)
+        self._feedback_detector = FeedbackDetector()
+        self._scipy_import = threading.Thread(target=import_module, args=("scipy.signal",), daemon=True)
+        self._switch_block_count = -1  # the capture's, when its engine was last replaced
         self._playback = self._create_playback()
         self._latency_meter = LatencyMeter()
         self._streams = ExitStack()
@@ -72,7 +69,7 @@ class Pipeline:
     def _create_playback(self) -> Playback:
         margin_seconds = FILE_MARGIN_SECONDS if self._job.input_file else MARGIN_SECONDS
         output_rate = self._sink.sample_rate if self._sink else self._sample_rate
-        playout = Playout(self._sample_rate, output_rate, margin_seconds, has_limiter=self._can_howl)
+        playout = Playout(self._sample_rate, output_rate, margin_seconds, has_limiter=self._can_feed_back)
         playout.position = self._capture.output_position
         return Playback(self._capture, playout, self._sink.channels if self._sink else 0)
 
@@ -96,8 +93,8 @@ class Pipeline:
             self.suppression = SuppressionDetector()
         with self._audio_threads.track_new_threads():
             self._start_streams(route)
-        if self._can_howl:  # the import takes most of a second, which neither the sound nor the reports should wait for
-            self._howl_import.start()
+        if self._can_feed_back:  # neither the sound nor the reports may wait for this slow import
+            self._scipy_import.start()
 
     def _start_streams(self, route: Route) -> None:
         capture = self._capture
@@ -131,7 +128,6 @@ class Pipeline:
         feed_block(
             self._capture, np.zeros((round(FLUSH_SECONDS * self._sample_rate), self._source.channels), np.float32)
         )
-        self._finish_crossfade()
 
     def stop_engine(self) -> None:
         """Make the engine safe to read. Closing the streams would too, but can hang."""
@@ -141,41 +137,31 @@ class Pipeline:
     def set_controls(self, controls: Controls) -> None:
         self._controls = controls
         self._capture.is_muted = controls.is_muted
-        for stage in (self._capture.stage, self._capture.next_stage):
-            stage.engine.synthesis.strength = 0.0 if controls.is_bypassed else controls.strength
+        self._capture.engine.synthesis.strength = 0.0 if controls.is_bypassed else controls.strength
 
     @property
-    def is_crossfading(self) -> bool:
-        return self._capture.next_stage is not self._capture.stage
+    def is_switching(self) -> bool:
+        """Whether a callback may still be using the previous engine, which must stay alive until then."""
+        return bool(self._input_stream) and self._capture.block_count == self._switch_block_count
 
-    def crossfade_to(self, engine: Engine) -> None:
-        """Call only while no crossfade is in progress."""
-        period_samples = self._sample_rate // math.gcd(self._sample_rate, 100)  # so both engines' frames coincide
-        engine.synthesis.strength = self._capture.stage.engine.synthesis.strength
-        self._capture.next_stage = Stage(engine, (self._capture.input_position // period_samples + 1) * period_samples)
+    def switch_engine(self, engine: Engine) -> None:
+        engine.continue_stream(self._capture.engine)
+        self._capture.engine = engine
+        self._switch_block_count = self._capture.block_count
         self.suppression = SuppressionDetector()
-        if not self._input_stream:
-            self._flush()
 
-    def _finish_crossfade(self) -> None:
-        capture = self._capture
-        seconds = (capture.output_position - capture.next_stage.start_position) / self._sample_rate
-        if self.is_crossfading and seconds > WARM_UP_SECONDS + CROSSFADE_SECONDS:
-            self._previous_stage = capture.stage
-            capture.stage = capture.next_stage
-
-    def check_for_howl(self) -> bool:
-        """Returns whether a howl has just been detected and muted."""
-        if not self._can_howl or self._howl_import.is_alive():
+    def check_for_feedback(self) -> bool:
+        """Returns whether feedback has just been detected and muted."""
+        if not self._can_feed_back or self._scipy_import.is_alive():
             return False
         end = self._capture.output_position
         start = end - int(HISTORY_SECONDS * self._sample_rate)
         input_history = self._capture.input.copy_range(start, end)
         output_history = self._capture.output.copy_range(start, end)
         now = time.monotonic()
-        is_new_howl = self._howl_guard.update(input_history, output_history, self._sample_rate, now)
-        self._playback.playout.is_muted = now < self._howl_guard.mute_end_time
-        return is_new_howl
+        is_new_feedback = self._feedback_detector.update(input_history, output_history, self._sample_rate, now)
+        self._playback.playout.is_muted = now < self._feedback_detector.mute_end_time
+        return is_new_feedback
 
     def _count_new_dropouts(self, has_overrun: bool) -> int:
         """One break in the sound often increments several counters, so those in consecutive reports count once."""
@@ -191,12 +177,11 @@ class Pipeline:
         if (seconds := self._latency_meter.measure_seconds(self._playback.latency_seconds)) is not None:
             return 1000 * seconds
         echo_samples = self._canceller.latency_samples if self._canceller else 0
-        return 1000 * (self._capture.stage.engine.latency_samples + echo_samples) / self._sample_rate
+        return 1000 * (self._capture.engine.latency_samples + echo_samples) / self._sample_rate
 
     def create_report(self) -> Report:
         capture = self._capture
         output_position = capture.output_position
-        self._finish_crossfade()
         if self._job.input_file and self._input_stream.total_samples is not None:
             if self._input_stream.error:
                 raise self._input_stream.error
@@ -210,8 +195,8 @@ class Pipeline:
         self._reported_position = end
         self._reported_block_count = self._playback.block_count
         self.has_ended = end >= self._start_position + self._max_samples
-        capture.goal_weights[:] = compute_channel_weights(capture.channel_products[[[0, 1], [1, 2]]])
-        engine = capture.stage.engine
+        capture.requested_weights[:] = compute_channel_weights(capture.channel_products[[[0, 1], [1, 2]]])
+        engine = capture.engine
         recent_powers = engine.front_end.tracker.recent_powers
         report = Report(
             seconds=(end - start) / self._sample_rate,
@@ -221,7 +206,7 @@ class Pipeline:
             input_rms=float(input_samples.std()) if end > start else 0.0,
             output_rms=float(output_samples.std()) if end > start else 0.0,
             target_presence=engine.presence,
-            is_speech=bool(recent_powers.max() > SPEECH_POWER_RATIO * recent_powers.min()),
+            is_speech=bool(recent_powers.max() > MIN_SPEECH_DYNAMIC_RANGE * recent_powers.min()),
             latency_ms=self._measure_latency_ms(),
             speaker_model=engine.speaker_model_name,
             cpu_load=self._input_stream.cpu_load,

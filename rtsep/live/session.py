@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from rtsep.errors import RtsepError
-from rtsep.live.devices import PULSE_DEVICE
+from rtsep.live.audio.devices import PULSE_DEVICE
 from rtsep.live.messages import (
     REPORT_INTERVAL_SECONDS,
     Command,
@@ -26,7 +26,7 @@ from rtsep.live.messages import (
     TargetResult,
 )
 from rtsep.live.process import ChildProcess
-from rtsep.live.routing import NoMicrophoneError, Routing
+from rtsep.live.pulse.routing import NoMicrophoneError, Routing
 from rtsep.live.worker import run_worker
 
 # A timeout counts down by the nominal length of each wait, not by the clock, so that stopping the whole program

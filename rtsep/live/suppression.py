@@ -27,7 +27,7 @@ class SuppressionDetector:
         self._blocks: deque[Samples] = deque(maxlen=round(KEPT_SECONDS / REPORT_INTERVAL_SECONDS))
         self._suppressed_seconds = 0.0
         self._suppression_time = -math.inf
-        self._recognised_seconds = 0.0
+        self._recognized_seconds = 0.0
         self._recognition_time = -math.inf
 
     @property
@@ -48,8 +48,8 @@ class SuppressionDetector:
         is_suppressed = is_loud and report.output_rms < SUPPRESSED_GAIN * report.input_rms
         if is_loud:
             change = report.seconds if report.target_presence > 0.5 and not is_suppressed else -report.seconds
-            self._recognised_seconds = min(max(self._recognised_seconds + change, 0), RECOGNITION_SECONDS)
-            if self._recognised_seconds == RECOGNITION_SECONDS:
+            self._recognized_seconds = min(max(self._recognized_seconds + change, 0), RECOGNITION_SECONDS)
+            if self._recognized_seconds == RECOGNITION_SECONDS:
                 self._recognition_time = now
         if (
             controls.is_muted

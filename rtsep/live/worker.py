@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rtsep.errors import RtsepError
-from rtsep.live.devices import Device, find_device, terminate_portaudio
+from rtsep.live.audio.devices import Device, find_device, terminate_portaudio
 from rtsep.live.messages import (
     REPORT_INTERVAL_SECONDS,
     Command,
@@ -36,11 +36,11 @@ from rtsep.live.process import override_environment
 from rtsep.live.voice_watcher import VoiceWatcher
 
 if TYPE_CHECKING:
-    from rtsep.engine import Engine
+    pass
 
 TRACKER_POLL_SECONDS = 0.01
 DRAIN_SECONDS = 0.15  # for the end of the output to play
-HOWL_NOTICE = Notice("The loudspeaker is feeding the microphone, so the output is muted for now. Use headphones.")
+FEEDBACK_NOTICE = Notice("The loudspeaker is feeding the microphone, so the output is muted for now. Use headphones.")
 
 logger = logging.getLogger(__name__)
 
@@ -52,7 +52,7 @@ def run_worker(connection: Connection, job: Job, route: Route) -> None:
         if job.input_file:
             from rtsep.io.reading import open_recording
 
-            source = stack.enter_context(open_recording(job.input_file, track=job.input_track))
+            source = stack.enter_context(open_recording(job.input_file, stream_number=job.input_stream_number))
         with override_environment(PULSE_SOURCE=route.source, PULSE_SINK=route.sink):
             source = source or _find_microphone(job)
             sample_rate = source.rate if job.input_file else source.sample_rate
@@ -101,12 +101,11 @@ class _Worker:
             for model in (config.speaker_model, load_speaker_model(None)):
                 load_cohort(model)
         engine = Engine(config, sample_rate)
-        self._engines = [(job.target, engine)]  # with their voices; two during a crossfade
-        self._pending_engine: tuple[Path, Engine] | None = None  # waits for the crossfade in progress
+        self._engines = [(job.target, engine)]  # with their voices; the last one runs
         self._pipeline = Pipeline(job, engine, source, sink)
         self._learner = ThreadPoolExecutor(1)  # a voice's lock may be held, and the reports must not wait for it
         self._learning_results: list[Future[str]] = []
-        self._enrolment_result: Future[str] | None = None  # of suppressed speech
+        self._enrollment_result: Future[str] | None = None  # of suppressed speech
         self._running_event = threading.Event()
         self._is_stopping = False
         self._tracker_thread = threading.Thread(target=self._run_trackers, daemon=True)
@@ -128,13 +127,13 @@ class _Worker:
             if not self._tracker_thread.is_alive():
                 raise RtsepError("The speaker tracker has failed. Its error is on standard error.")
             if self._running_event.is_set():
-                if self._pipeline.check_for_howl():
-                    self._connection.send(HOWL_NOTICE)
+                if self._pipeline.check_for_feedback():
+                    self._connection.send(FEEDBACK_NOTICE)
                 self._connection.send(self._pipeline.create_report())
                 self._reload_changed_voices()
-                if self._enrolment_result and self._enrolment_result.done():
-                    self._connection.send(LearningResult(self._enrolment_result.result()))
-                    self._enrolment_result = None
+                if self._enrollment_result and self._enrollment_result.done():
+                    self._connection.send(LearningResult(self._enrollment_result.result()))
+                    self._enrollment_result = None
             elif not self._is_stopping:
                 self._handle_command(self._connection.recv())
         self._running_event.clear()
@@ -157,7 +156,8 @@ class _Worker:
     def _handle_commands(self, seconds: float) -> None:
         """Handle commands as they arrive, for `seconds`."""
         deadline = time.monotonic() + seconds
-        self._apply_pending_engine()
+        if not self._pipeline.is_switching:
+            self._retire_engines(len(self._engines) - 1)
         while self._connection.poll(max(deadline - time.monotonic(), 0)):
             self._handle_command(self._connection.recv())
 
@@ -193,8 +193,8 @@ class _Worker:
         self._connection.send(create_reply(None))
         self._target = path
         self._voice_watcher = voice_watcher
-        self._pending_engine = (path, Engine(config, self._started.sample_rate))
-        self._apply_pending_engine()
+        self._engines.append((path, engine := Engine(config, self._started.sample_rate)))
+        self._pipeline.switch_engine(engine)
 
     def _reload_changed_voices(self) -> None:
         """With no target, a new engine would lose the talker that this one has enrolled."""
@@ -210,7 +210,7 @@ class _Worker:
 
         if self._target and len(samples := self._pipeline.suppression.copy_speech()):
             sample_rate = self._started.sample_rate
-            self._enrolment_result = self._learner.submit(
+            self._enrollment_result = self._learner.submit(
                 save_suppressed_speech,
                 self._target,
                 samples,
@@ -218,21 +218,12 @@ class _Worker:
                 self._job.engine_options.get("speaker_model"),
             )
 
-    def _apply_pending_engine(self) -> None:
-        if self._pipeline.is_crossfading:
-            return
-        self._retire_engines(len(self._engines) - 1)
-        if self._pending_engine:
-            self._engines.append(self._pending_engine)
-            self._pipeline.crossfade_to(self._pending_engine[1])
-            self._pending_engine = None
-
     def _retire_engines(self, count: int) -> None:
         """Drop the oldest `count`, which no longer run."""
         if self._job.learn:
-            from rtsep.live.learning import save_learnt_voice
+            from rtsep.live.learning import save_learned_voice
 
             self._learning_results += [
-                self._learner.submit(save_learnt_voice, path, engine) for path, engine in self._engines[:count] if path
+                self._learner.submit(save_learned_voice, path, engine) for path, engine in self._engines[:count] if path
             ]
         del self._engines[:count]

@@ -34,9 +34,9 @@ _SOURCES = (
     "tracker/frames.py",
     "tracker/segments.py",
     "gate/*.py",
-    "live/callbacks.py",
-    "live/echo.py",
-    "live/playout.py",
+    "live/audio/callbacks.py",
+    "live/audio/echo.py",
+    "live/audio/playout.py",
 )
 _DIGEST = hashlib.sha256(
     b"".join(path.read_bytes() for pattern in _SOURCES for path in sorted(Path(__file__).parents[1].glob(pattern)))

@@ -95,7 +95,7 @@ class BlockWeights(Struct):
         self.band_mlp_output = load_int16("band_mlp.2", BAND_HIDDEN_SIZE, BAND_WIDTH)
         recurrence_input = f"{name}.band_recurrence.input", BAND_WIDTH, 3 * BAND_HIDDEN_SIZE
         mlp_input = f"{name}.band_mlp.0", 3 * BAND_WIDTH, BAND_HIDDEN_SIZE
-        self.is_rounded = mlp_input[0] + STEPS_SUFFIX in checkpoint
+        self.is_rounded = mlp_input[0] + STEPS_SUFFIX in checkpoint.arrays
         if self.is_rounded:
             self.rounded_recurrence_input = ByteLinear(checkpoint, *recurrence_input)
             self.rounded_mlp_input = ByteLinear(checkpoint, *mlp_input)

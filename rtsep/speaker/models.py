@@ -26,8 +26,8 @@ from rtsep.speaker.weights import load_encoder
 from rtsep.voices.voice import Embedding, Voice
 
 MEL_COUNT = 80
-ENROLMENT_WINDOW_FRAMES = 150
-MAX_ENROLMENT_WINDOWS = 16  # spread over the speech; more would only cost time
+ENROLLMENT_WINDOW_FRAMES = 150
+MAX_ENROLLMENT_WINDOWS = 16  # spread over the speech; more would only cost time
 PRE_EMPHASIS = 0.97
 
 
@@ -127,11 +127,11 @@ class PretrainedModel(SpeakerModel):
 
 def embed_speech(model: SpeakerModel, runs: Sequence[Floats2]) -> Floats:
     """A pretrained model's sum of embeddings over the speech in `runs`, each (frames, BIN_COUNT) of log power."""
-    sampled_runs = runs[:: -(-len(runs) // MAX_ENROLMENT_WINDOWS)]
+    sampled_runs = runs[:: -(-len(runs) // MAX_ENROLLMENT_WINDOWS)]
     frames = np.concatenate(sampled_runs)[:, :REFINER_BIN_COUNT]
     frames = frames[np.exp(frames).mean(1) > SPEECH_POWER]
-    windows = np.array_split(frames, max(len(frames) // ENROLMENT_WINDOW_FRAMES, 1))
-    indices = np.unique(np.linspace(0, len(windows) - 1, MAX_ENROLMENT_WINDOWS).round().astype(int))
+    windows = np.array_split(frames, max(len(frames) // ENROLLMENT_WINDOW_FRAMES, 1))
+    indices = np.unique(np.linspace(0, len(windows) - 1, MAX_ENROLLMENT_WINDOWS).round().astype(int))
     mean = np.mean([model.embed_window(Window(windows[index], np.zeros(0, np.float32))) for index in indices], 0)
     return mean * np.float32(len(frames) * len(runs) / len(sampled_runs))
 

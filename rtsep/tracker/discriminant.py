@@ -27,13 +27,13 @@ def _add_scatter(scatter: Floats2, decay: float, rows: Floats2) -> None:
 
 
 @entry
-def _solve(matrix: Floats2, ridge: float, goal: Floats, solution: Floats) -> None:
+def _solve(matrix: Floats2, ridge: float, right_side: Floats, solution: Floats) -> None:
     """Improve the solution of (matrix + ridge · I) solution = goal, by conjugate gradients."""
     residual = allocate_on_stack(REFINER_BIN_COUNT)
     direction = allocate_on_stack(REFINER_BIN_COUNT)
     product = allocate_on_stack(REFINER_BIN_COUNT)
     for d in range(REFINER_BIN_COUNT):
-        residual[d] = goal[d] - compute_dot(matrix[d], solution) - ridge * solution[d]
+        residual[d] = right_side[d] - compute_dot(matrix[d], solution) - ridge * solution[d]
     fill(direction, 0.0)
     previous_error = 1.0
     for _ in range(ITERATION_COUNT):

@@ -52,7 +52,7 @@ class Tracker:
         self._covariance = SpeechCovariance()
         self._contrast_solution, self._position_solution = (zeros(REFINER_BIN_COUNT) for _ in range(2))
 
-    def _make_room(self) -> Records:
+    def _evict_record(self) -> Records:
         """The records, without the oldest of the commoner label if they are full: a long turn erases nobody."""
         if len(self.records) < MAX_RECORDS:
             return self.records
@@ -60,7 +60,7 @@ class Tracker:
         return np.delete(self.records, np.argmax(labels == np.bincount(labels).argmax()))
 
     def add_record(self, record: Records) -> None:
-        records = self.records = np.concatenate([self._make_room(), record])
+        records = self.records = np.concatenate([self._evict_record(), record])
         if self.talkers:
             self.talkers.add_window(records)
         judge = self.talkers or self.verifier
@@ -104,9 +104,8 @@ class Tracker:
             evidence.caller_power = self.talkers.caller_power
             evidence.is_caller = self.talkers.is_caller(record)
             if evidence.is_caller:
-                self.caller_frames[int(record["number"])] = np.float16(
-                    segment.log_powers - np.log(evidence.caller_power)
-                )
+                log_powers = segment.log_powers - np.log(evidence.caller_power)
+                self.caller_frames[int(record["number"])] = log_powers.astype(np.float16)
             if len(self.caller_frames) > MAX_CALLER_SEGMENTS:
                 del self.caller_frames[min(self.caller_frames)]
 

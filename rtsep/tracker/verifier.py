@@ -27,7 +27,7 @@ VOICE_HIGH_CUT_RATIO = 3 * HIGH_CUT_RATIO  # a voice's means keep some of their 
 # The log affinity of two windows is a weighted sum of three similarities.
 AFFINITY_WEIGHTS = (18.0, 6.0, 0.7)  # of the embeddings over their cohort scores; of the positions; of the levels
 AFFINITY_BIAS = -4.2
-NEIGHBOUR_WEIGHT = 3.0  # in seconds: that of all a window's neighbours together
+NEIGHBOR_WEIGHT = 3.0  # in seconds: that of all a window's neighbours together
 # A pooled window is provisionally the target's if it scores over MIN_SCORE, and within SCORE_MARGIN of the best.
 MIN_SCORE = 0.1
 SCORE_MARGIN = 0.2
@@ -35,7 +35,7 @@ KEPT_MARGINS = (0.4, 0.1)  # more for wideband speech that the refiner kept: wit
 KEPT_RELEVANCE = 100.0  # the affinity of a few windows of one talker
 PROPAGATION_STEP_COUNT = 8
 SCORE_SLOPE = 25.0
-ENROLMENT_WEIGHT = 2.0  # in seconds, within the target's centroid
+ENROLLMENT_WEIGHT = 2.0  # in seconds, within the target's centroid
 
 
 def is_narrowband_voice(voice: Voice) -> bool:
@@ -98,7 +98,7 @@ class Verifier:
         similarities = cosines - (cohort_scores + cohort_scores[:, None]) / 2, positions, -abs(levels - levels[:, None])
         log_affinity = sum(weight * x for weight, x in zip(AFFINITY_WEIGHTS, similarities, strict=True))
         affinity = is_disjoint * np.exp(log_affinity + AFFINITY_BIAS) * weights
-        pooling = np.diag(seconds) + NEIGHBOUR_WEIGHT * affinity / (affinity.sum(1, keepdims=True) + 1)
+        pooling = np.diag(seconds) + NEIGHBOR_WEIGHT * affinity / (affinity.sum(1, keepdims=True) + 1)
         pooled_scores = pooling @ scores / np.sqrt(_sum_embeddings(pooling, cosines)[1] + 1e-6)
         best_score = np.average(pooled_scores, weights=np.exp(12 * pooled_scores) * weights)
         kept_shares = _propagate_kept_shares(records["kept_share"], affinity)
@@ -109,8 +109,8 @@ class Verifier:
         # Compare each window with the two centroids of the windows that do not overlap it.
         target_rows, other_rows = is_disjoint * target_weights, is_disjoint * other_weights
         products, squares = _sum_embeddings(target_rows, cosines)
-        squares += ENROLMENT_WEIGHT * (2 * target_rows @ enrolled_cosines + ENROLMENT_WEIGHT)
-        target_cosines = (products + ENROLMENT_WEIGHT * enrolled_cosines) / np.sqrt(squares.clip(1e-6))
+        squares += ENROLLMENT_WEIGHT * (2 * target_rows @ enrolled_cosines + ENROLLMENT_WEIGHT)
+        target_cosines = (products + ENROLLMENT_WEIGHT * enrolled_cosines) / np.sqrt(squares.clip(1e-6))
         products, squares = _sum_embeddings(other_rows, cosines)
         other_cosines = products / np.sqrt(squares + 1e-6)
         target_seconds, other_seconds = target_rows.sum(1), other_rows.sum(1)

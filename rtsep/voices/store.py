@@ -25,7 +25,7 @@ def get_voices_directory() -> Path:
     return Path(os.environ.get("RTSEP_HOME") or user_data_path("rtsep", appauthor=False)).expanduser() / "voices"
 
 
-def _normalise_name(name: str) -> str:
+def _normalize_name(name: str) -> str:
     return unicodedata.normalize("NFC", name).casefold()
 
 
@@ -36,7 +36,7 @@ def list_voice_files() -> list[Path]:
 
 
 def find_voice(name: str) -> Path | None:
-    return next((path for path in list_voice_files() if _normalise_name(path.stem) == _normalise_name(name)), None)
+    return next((path for path in list_voice_files() if _normalize_name(path.stem) == _normalize_name(name)), None)
 
 
 def get_voice_path(name: str) -> Path:
@@ -45,7 +45,7 @@ def get_voice_path(name: str) -> Path:
     if not (is_safe_name and name.strip() and len(name.encode()) <= MAX_NAME_BYTES):
         raise RtsepError(f"{name!r} cannot name a voice. Use a short name without / \\ : or a leading dot.")
     existing_path = find_voice(name)
-    if existing_path and existing_path.parent != PRESETS_DIRECTORY:
+    if existing_path and not is_bundled_voice(existing_path):
         return existing_path
     return get_voices_directory() / f"{name}{SUFFIX}"
 
@@ -61,7 +61,7 @@ def lock_voice(name: str) -> Iterator[Path]:
     from filelock import FileLock
 
     get_voices_directory().mkdir(mode=0o700, parents=True, exist_ok=True)
-    digest = hashlib.sha256(os.fsencode(_normalise_name(name))).hexdigest()[:16]
+    digest = hashlib.sha256(os.fsencode(_normalize_name(name))).hexdigest()[:16]
     with FileLock(get_voices_directory().with_name("locks") / f"{digest}.lock"):
         yield get_voice_path(name)
 

@@ -55,11 +55,11 @@ def test_demo_can_write_to_standard_output(shell, mixture):
     assert len(soundfile.read(io.BytesIO(shell("rtsep demo -o -").stdout))[0]) == len(mixture)
 
 
-def test_eval_with_paper_does_not_depend_on_the_recordings_levels(cli, target, stranger):
+def test_eval_with_paper_does_not_depend_on_the_recordings_levels(cli, target, interferer):
     soundfile.write("a.wav", target, 16000)
     scores = []
     for gain in (1, 0.05):
-        soundfile.write("b.wav", gain * stranger, 16000, "FLOAT")
+        soundfile.write("b.wav", gain * interferer, 16000, "FLOAT")
         scores.append(json.loads(cli("eval", "a.wav", "b.wav", "--paper", "--json")[0])["soft-mask"]["snr_db"])
     assert scores[1] == pytest.approx(scores[0], abs=0.1)
 
@@ -74,13 +74,13 @@ def test_eval_measures_every_method(cli):
 
 
 @pytest.mark.parametrize("command", [["live"], ["separate", "a.wav", "-o", "b.wav"]])
-def test_an_unknown_voice_lists_the_known_ones(refused, command):
-    assert "speakerA, speakerB" in refused(*command, "--target", "nobody")
+def test_an_unknown_voice_lists_the_known_ones(assert_refused, command):
+    assert "speakerA, speakerB" in assert_refused(*command, "--target", "nobody")
 
 
 @pytest.mark.parametrize("arguments", [["--top-n", "-1"], ["--strength", "nan"], ["--method", "x"], ["--nope"]])
-def test_a_bad_option_gets_one_line(refused, arguments):
-    assert arguments[0] in refused("live", "--target", "speakerA", *arguments, expect=2)
+def test_a_bad_option_gets_one_line(assert_refused, arguments):
+    assert arguments[0] in assert_refused("live", "--target", "speakerA", *arguments, expect=2)
 
 
 @pytest.mark.parametrize("command", ["voices", "--help"])

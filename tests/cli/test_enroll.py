@@ -22,7 +22,7 @@ def run_concurrently(*argument_lists):
     return [process.returncode for process in processes]
 
 
-def test_one_of_two_concurrent_enrolments_is_refused(target, home):
+def test_one_of_two_concurrent_enrollments_is_refused(target, home):
     soundfile.write("a.wav", target, 16000)
     assert sorted(run_concurrently(["me", "a.wav"], ["ME", "a.wav"])) == [0, 1]
     assert len(list(home.glob("voices/*"))) == 1

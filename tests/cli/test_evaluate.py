@@ -9,9 +9,9 @@ from rtsep.evaluation.measures import compute_si_sdr, compute_snr
 
 
 @pytest.fixture
-def recordings(target, stranger):
+def recordings(target, interferer):
     soundfile.write("a.wav", target, 16000)
-    soundfile.write("b.wav", stranger, 16000)
+    soundfile.write("b.wav", interferer, 16000)
     return "a.wav", "b.wav"
 
 
@@ -46,7 +46,7 @@ def test_components_change_the_table(cli, recordings):
         (["--track", 2], "no audio track 2"),
     ],
 )
-def test_bad_options_are_refused(refused, recordings, options, expected_message):
+def test_bad_options_are_refused(assert_refused, recordings, options, expected_message):
     Path("ratio+0dB").mkdir()
     Path("ratio+0dB/mmse-other.wav").write_text("existing")
-    assert expected_message in refused("eval", *recordings, *options)
+    assert expected_message in assert_refused("eval", *recordings, *options)

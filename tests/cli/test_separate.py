@@ -141,8 +141,8 @@ def test_the_target_and_the_rest_sum_to_the_input_even_in_overload(run_separate,
     assert_allclose(output + soundfile.read("rest.flac")[0], soundfile.read("a.wav")[0], atol=2.1 / 32768)
 
 
-def test_several_targets_are_all_kept_and_none_twice(run_separate, target, stranger, mixture):
-    x = np.concatenate([target, stranger, mixture])
+def test_several_targets_are_all_kept_and_none_twice(run_separate, target, interferer, mixture):
+    x = np.concatenate([target, interferer, mixture])
     soundfile.write("a.wav", x, 16000)
     assert compute_snr(run_separate("a.wav", "--target", "speakerB")[0], x) > 10
 
@@ -180,13 +180,15 @@ def test_a_batch_continues_after_a_bad_file(cli, run_separate, mixture_file):
         assert_array_equal(soundfile.read(path)[0], run_separate(mixture_file)[0])
 
 
-def test_an_output_needs_force_to_replace_a_file_and_never_replaces_an_input(refused, mixture_file):
+def test_an_output_needs_force_to_replace_a_file_and_never_replaces_an_input(assert_refused, mixture_file):
     before = Path(mixture_file).read_bytes()
     os.link(mixture_file, "alias.wav")
     Path("taken.wav").write_text("existing")
-    assert "input" in refused("separate", mixture_file, *TARGET_ARGUMENTS, "-o", "alias.wav", "--force")
-    assert "--force" in refused("separate", mixture_file, *TARGET_ARGUMENTS, "-o", "taken.wav")
-    assert "Two outputs" in refused("separate", mixture_file, *TARGET_ARGUMENTS, "-o", "x.wav", "--rest", "./x.wav")
+    assert "input" in assert_refused("separate", mixture_file, *TARGET_ARGUMENTS, "-o", "alias.wav", "--force")
+    assert "--force" in assert_refused("separate", mixture_file, *TARGET_ARGUMENTS, "-o", "taken.wav")
+    assert "Two outputs" in assert_refused(
+        "separate", mixture_file, *TARGET_ARGUMENTS, "-o", "x.wav", "--rest", "./x.wav"
+    )
     assert (Path(mixture_file).read_bytes(), Path("taken.wav").read_text()) == (before, "existing")
 
 
@@ -201,9 +203,9 @@ def test_an_output_needs_force_to_replace_a_file_and_never_replaces_an_input(ref
         (lambda path: soundfile.write(path, np.zeros(99), 1000), "1000 Hz"),
     ],
 )
-def test_a_bad_input_gets_one_line_and_leaves_nothing(refused, create_input, expected_message):
+def test_a_bad_input_gets_one_line_and_leaves_nothing(assert_refused, create_input, expected_message):
     create_input(Path("a.wav"))
-    assert expected_message in refused("separate", "a.wav", *TARGET_ARGUMENTS, "-o", "out.wav")
+    assert expected_message in assert_refused("separate", "a.wav", *TARGET_ARGUMENTS, "-o", "out.wav")
     assert set(os.listdir()) <= {"a.wav"}
 
 
@@ -267,11 +269,11 @@ def test_an_interrupt_while_a_compressed_pipe_is_idle_leaves_nothing(target):
     assert (process.returncode, os.listdir()) == (130, ["a.flac"])
 
 
-def test_strength_is_applied_once_with_several_targets(run_separate, stranger):
-    soundfile.write("a.wav", stranger[:48000], 16000, "FLOAT")
+def test_strength_is_applied_once_with_several_targets(run_separate, interferer):
+    soundfile.write("a.wav", interferer[:48000], 16000, "FLOAT")
     full = run_separate("a.wav", "--target", "speakerB")[0]
     half = run_separate("a.wav", "--target", "speakerB", "--strength", 0.5)[0]
-    assert_allclose(half, (stranger[:48000] + full) / 2, atol=1e-6)
+    assert_allclose(half, (interferer[:48000] + full) / 2, atol=1e-6)
 
 
 def test_strength_matches_the_python_api(run_separate, clip):
@@ -295,19 +297,19 @@ def test_a_damaged_input_gets_one_warning(cli, clip):
 
 
 @pytest.mark.parametrize("inputs", [["mon", "tue"], ["mon/call.wav", "tue/call.wav"]])
-def test_two_inputs_with_one_name_are_refused_before_any_work(refused, mixture_file, inputs):
+def test_two_inputs_with_one_name_are_refused_before_any_work(assert_refused, mixture_file, inputs):
     for directory in ("mon", "tue"):
         os.mkdir(directory)
         shutil.copy(mixture_file, f"{directory}/call.wav")
-    message = refused("separate", mixture_file, *inputs, *TARGET_ARGUMENTS, "-o", "done", "--force")
+    message = assert_refused("separate", mixture_file, *inputs, *TARGET_ARGUMENTS, "-o", "done", "--force")
     assert "mon/call.wav and tue/call.wav" in message
     assert "--force" not in message
     assert not Path("done").exists()
 
 
-def test_force_does_not_replace_a_voice_in_use(refused, mixture_file):
+def test_force_does_not_replace_a_voice_in_use(assert_refused, mixture_file):
     shutil.copy(PRESETS_DIRECTORY / "speakerB.voice", "b.voice")
-    assert "input" in refused(
+    assert "input" in assert_refused(
         "separate", mixture_file, *TARGET_ARGUMENTS, "--other", "b.voice", "--rttm", "b.voice", "--force"
     )
 
@@ -338,14 +340,14 @@ def test_the_label_format_follows_the_suffix(cli, mixture_file, name, prefix):
     assert ("gets Audacity labels" in stderr) == (name == "t.csv")
 
 
-def test_force_removes_stale_tracks_only_after_a_successful_split(cli, refused, target):
+def test_force_removes_stale_tracks_only_after_a_successful_split(cli, assert_refused, target):
     os.mkdir("tracks")
     previous_names = ["alice.wav", "speaker-1.wav", "speaker-12.wav", "speaker-2 edited.wav"]
     for name in previous_names:
         Path("tracks", name).write_text("existing")
     options = "--split", "tracks", "--speakers", 1, "--force", "--rest", "tracks/rest.wav"
     soundfile.write("a.wav", np.zeros(16000), 16000)
-    refused("separate", "a.wav", *options)
+    assert_refused("separate", "a.wav", *options)
     assert sorted(os.listdir("tracks")) == previous_names
     soundfile.write("a.wav", target[:96000], 16000)
     stderr = cli("separate", "a.wav", *options)[1]

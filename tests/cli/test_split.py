@@ -63,12 +63,14 @@ def test_the_summary_names_each_speaker_and_the_removed_ones(cli, conversation):
     assert "out.wav keeps speaker-1; removed speaker-2." in stderr
 
 
-def test_saved_voices_name_the_tracks_of_another_recording(cli, refused, enrolment_speech, conversation, speaker_model):
-    soundfile.write("episode 1.wav", np.concatenate([speech[:112000] for speech in enrolment_speech[::-1]]), 16000)
+def test_saved_voices_name_the_tracks_of_another_recording(
+    cli, assert_refused, enrollment_speech, conversation, speaker_model
+):
+    soundfile.write("episode 1.wav", np.concatenate([speech[:112000] for speech in enrollment_speech[::-1]]), 16000)
     soundfile.write("episode 2.wav", conversation.sum(0)[:192000], 16000)
     options = "--speaker-model", speaker_model
     cli("separate", "episode 1.wav", "--save-voices", *options)
-    assert "--force" in refused("separate", "episode 1.wav", "--save-voices", *options)
+    assert "--force" in assert_refused("separate", "episode 1.wav", "--save-voices", *options)
     cli("voices", "rename", "episode-1-speaker-1", "Bob")
     cli("voices", "rename", "episode-1-speaker-2", "Ann")
     cli("separate", "episode 2.wav", "--split", "tracks", "--target", "Ann", "--target", "Bob", *options)
@@ -78,8 +80,8 @@ def test_saved_voices_name_the_tracks_of_another_recording(cli, refused, enrolme
         assert compute_snr(track, source[:192000]) > 10
 
 
-def test_too_high_a_speaker_count_loses_no_speech(cli, target, stranger, speaker_model):
-    speech = np.concatenate([target, stranger])
+def test_too_high_a_speaker_count_loses_no_speech(cli, target, interferer, speaker_model):
+    speech = np.concatenate([target, interferer])
     soundfile.write("talk.wav", speech, 16000)
     cli("separate", "talk.wav", "--split", "tracks", "--speakers", 5, "--speaker-model", speaker_model)
     assert compute_snr(sum(read_tracks("tracks").values()), speech) > 20
@@ -130,15 +132,15 @@ def test_without_a_target_the_stream_keeps_the_first_talker(cli, conversation):
 
 
 @pytest.mark.parametrize("options", [["--target", "anyone", "--split", "tracks"], ["--method", "mmse", "-o", "a.wav"]])
-def test_options_that_need_an_enrolled_target_are_refused(refused, mixture_file, options):
-    assert "target" in refused("separate", mixture_file, *options)
+def test_options_that_need_an_enrolled_target_are_refused(assert_refused, mixture_file, options):
+    assert "target" in assert_refused("separate", mixture_file, *options)
     assert os.listdir() == [mixture_file]
 
 
-def test_an_existing_track_needs_force(refused, mixture_file):
+def test_an_existing_track_needs_force(assert_refused, mixture_file):
     Path("tracks").mkdir()
     Path("tracks/speaker-1.wav").write_text("existing")
-    assert "--force" in refused("separate", mixture_file, "--split", "tracks", "--rest", "rest.wav")
+    assert "--force" in assert_refused("separate", mixture_file, "--split", "tracks", "--rest", "rest.wav")
     assert (Path("tracks/speaker-1.wav").read_text(), sorted(os.listdir())) == ("existing", ["mixture.wav", "tracks"])
 
 
@@ -152,9 +154,9 @@ def test_an_interrupted_split_leaves_no_file(conversation):
     assert (process.returncode, os.listdir("tracks")) == (130, [])
 
 
-def test_a_recording_without_speech_leaves_no_file(refused):
+def test_a_recording_without_speech_leaves_no_file(assert_refused):
     soundfile.write("a.wav", np.zeros(80000), 16000)
-    assert "no speaker" in refused("separate", "a.wav", "--split", "tracks", "--rest", "rest.wav")
+    assert "no speaker" in assert_refused("separate", "a.wav", "--split", "tracks", "--rest", "rest.wav")
     assert [path.name for path in Path().rglob("*") if path.is_file()] == ["a.wav"]
 
 
@@ -169,9 +171,11 @@ def test_kept_channels_keep_the_stereo_image(cli, mixture, suffix):
     assert_allclose(output + soundfile.read("rest.wav")[0], soundfile.read("a.wav")[0], atol=1e-6)
 
 
-def test_too_many_channels_for_the_format_are_refused(refused, mixture):
+def test_too_many_channels_for_the_format_are_refused(assert_refused, mixture):
     soundfile.write("a.wav", np.outer(mixture[:8000], np.ones(6)), 16000)
-    assert "2 channels" in refused("separate", "a.wav", "--target", "speakerA", "--keep-channels", "-o", "out.mp3")
+    assert "2 channels" in assert_refused(
+        "separate", "a.wav", "--target", "speakerA", "--keep-channels", "-o", "out.mp3"
+    )
 
 
 def test_room_tone_is_steady_through_pauses_and_other_speakers(cli, target, colleague, rng):
@@ -185,19 +189,21 @@ def test_room_tone_is_steady_through_pauses_and_other_speakers(cli, target, coll
     assert_allclose(output + soundfile.read("rest.wav")[0], speech + noise, atol=1e-6)
 
 
-def test_a_lone_stranger_is_given_to_neither_of_two_targets(cli, real_speech, stranger, pretrained_model, monkeypatch):
+def test_a_lone_unknown_talker_is_given_to_neither_of_two_targets(
+    cli, real_speech, interferer, pretrained_model, monkeypatch
+):
     monkeypatch.setenv("RTSEP_SPEAKER_MODEL", pretrained_model)
     for name in ("speakerC", "speakerD"):
         rtsep.enroll(real_speech[name], 16000).save(f"{name}.voice")
-    soundfile.write("talk.wav", stranger[:96000], 16000)
+    soundfile.write("talk.wav", interferer[:96000], 16000)
     cli("separate", "talk.wav", "--target", "speakerC.voice", "--target", "speakerD.voice", "-o", "out.wav")
-    assert soundfile.read("out.wav")[0].std() < 0.1 * stranger.std()
+    assert soundfile.read("out.wav")[0].std() < 0.1 * interferer.std()
 
 
 @pytest.mark.xfail(
     strict=True, reason="both speaker models score speakerC as high against speakerA as a target in a room"
 )
-def test_a_lone_stranger_of_one_targets_sex_is_given_to_neither(cli, colleague):
+def test_a_lone_unknown_talker_of_one_targets_sex_is_given_to_neither(cli, colleague):
     soundfile.write("talk.wav", colleague, 16000)
     cli("separate", "talk.wav", "--target", "speakerA", "--target", "speakerB", "-o", "out.wav")
     assert soundfile.read("out.wav")[0].std() < 0.1 * colleague.std()

@@ -24,8 +24,8 @@ def track_bandwidths(audio, sample_rate):
         (lambda audio: resample_poly(apply_telephone_band(audio), 3, 1), 48000, TELEPHONE_BAND),
     ],
 )
-def test_the_bandwidth_is_found_within_a_second(stranger, channel, sample_rate, expected):
-    assert set(track_bandwidths(channel(stranger), sample_rate)[100:]) == {expected}
+def test_the_bandwidth_is_found_within_a_second(interferer, channel, sample_rate, expected):
+    assert set(track_bandwidths(channel(interferer), sample_rate)[100:]) == {expected}
 
 
 @pytest.mark.parametrize("is_enrolled_by_telephone", [False, True])
@@ -38,7 +38,7 @@ def test_the_gate_is_told_of_a_bandwidth_mismatch(target, is_enrolled_by_telepho
     assert is_mismatched == (is_enrolled_by_telephone != is_heard_by_telephone)
 
 
-def test_a_telephone_enrolment_spreads_over_as_many_components_as_a_wideband_one(target):
+def test_a_telephone_enrollment_spreads_over_as_many_components_as_a_wideband_one(target):
     def compute_perplexity(audio):
         weights = rtsep.enroll(audio, 16000).weights
         return np.exp(-weights @ np.log(weights))
@@ -46,8 +46,8 @@ def test_a_telephone_enrolment_spreads_over_as_many_components_as_a_wideband_one
     assert compute_perplexity(apply_telephone_band(target)) > 0.7 * compute_perplexity(target)
 
 
-def test_the_posterior_separates_telephone_speech(target, stranger):
-    target, stranger = (apply_telephone_band(audio[: len(target)]) for audio in (target, np.tile(stranger, 2)))
-    voices = [rtsep.enroll(audio[:96000], 16000) for audio in (target, stranger)]
-    output = rtsep.separate(stranger[96000:], 16000, voices[0], method="soft-mask")
-    assert output.std() < 0.7 * stranger[96000:].std()
+def test_the_posterior_separates_telephone_speech(target, interferer):
+    target, interferer = (apply_telephone_band(audio[: len(target)]) for audio in (target, np.tile(interferer, 2)))
+    voices = [rtsep.enroll(audio[:96000], 16000) for audio in (target, interferer)]
+    output = rtsep.separate(interferer[96000:], 16000, voices[0], method="soft-mask")
+    assert output.std() < 0.7 * interferer[96000:].std()

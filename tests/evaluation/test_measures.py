@@ -12,8 +12,8 @@ def test_snr_and_si_sdr_of_orthogonal_tones():
 
 
 @pytest.mark.parametrize("ratio_db", [-12, 0, 7])
-def test_a_mixture_has_the_requested_ratio(target, stranger, ratio_db):
-    assert compute_snr(mix_at_ratio(target, stranger[:20000], ratio_db), target) == pytest.approx(ratio_db, abs=1e-3)
+def test_a_mixture_has_the_requested_ratio(target, interferer, ratio_db):
+    assert compute_snr(mix_at_ratio(target, interferer[:20000], ratio_db), target) == pytest.approx(ratio_db, abs=1e-3)
 
 
 @pytest.mark.parametrize("delay_samples", [0, 1, 4321])

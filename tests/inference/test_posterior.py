@@ -88,10 +88,10 @@ def test_the_papers_setting_matches_the_reference_from_end_to_end(mixture, small
     assert compute_snr(out, reference.separate(x, target, other, method)) > 55
 
 
-def test_the_papers_setting_takes_each_talker_at_their_enrolled_level(target, stranger):
-    quiet = 0.1 * stranger
-    target_voice, matched, too_loud = (rtsep.enroll(x, 16000) for x in (target, quiet, stranger))
-    x = mix_at_ratio(target, stranger, 20)
+def test_the_papers_setting_takes_each_talker_at_their_enrolled_level(target, interferer):
+    quiet = 0.1 * interferer
+    target_voice, matched, too_loud = (rtsep.enroll(x, 16000) for x in (target, quiet, interferer))
+    x = mix_at_ratio(target, interferer, 20)
     scores = [
         compute_snr(rtsep.separate(x, 16000, target_voice, [other], paper=True), target)
         for other in (matched, too_loud)

@@ -71,7 +71,7 @@ def test_the_enrolled_caller_is_kept_for_a_new_track_but_not_for_a_new_participa
     assert min_gain <= gain < max_gain
 
 
-def test_a_non_streaming_recogniser_receives_all_of_the_callers_speech(call):
+def test_a_non_streaming_recognizer_receives_all_of_the_callers_speech(call):
     segments = []
 
     class RecordingSTT(stt.STT):
@@ -81,8 +81,8 @@ def test_a_non_streaming_recogniser_receives_all_of_the_callers_speech(call):
 
     async def run_call():
         processor = RtsepProcessor()
-        recogniser = RecordingSTT(capabilities=stt.STTCapabilities(streaming=False, interim_results=False))
-        async with start_call(processor, RtsepVAD(processor), stt=recogniser) as local_call:
+        recognizer = RecordingSTT(capabilities=stt.STTCapabilities(streaming=False, interim_results=False))
+        async with start_call(processor, RtsepVAD(processor), stt=recognizer) as local_call:
             return [await local_call.send_audio(audio) for audio in call]
 
     first_turn, _, second_turn = asyncio.run(run_call())

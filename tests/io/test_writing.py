@@ -11,8 +11,8 @@ import soundfile
 from numpy.testing import assert_array_equal
 
 from rtsep import RtsepError
+from rtsep.io.encoders.wav_writer import WavWriter
 from rtsep.io.reading import read_recording
-from rtsep.io.wav_writer import WavWriter
 from rtsep.io.writing import SUFFIXES, open_writer
 
 

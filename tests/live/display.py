@@ -82,6 +82,6 @@ class Display(ExitStack):
     def take_screenshot(self):
         return ImageGrab.grab(xdisplay=self._server.env["DISPLAY"])
 
-    def find_colour(self, colour):
+    def find_color(self, color):
         """The (y, x) of each pixel of that #rrggbb colour."""
-        return np.argwhere((np.array(self.take_screenshot()) == tuple(bytes.fromhex(colour[1:]))).all(2))
+        return np.argwhere((np.array(self.take_screenshot()) == tuple(bytes.fromhex(color[1:]))).all(2))

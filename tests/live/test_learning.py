@@ -26,9 +26,9 @@ def test_the_speech_of_the_target_extends_the_voice(cli, voice_path, target):
     assert list(voice_path.parent.iterdir()) == [voice_path]
 
 
-def test_the_speech_of_another_talker_changes_nothing(cli, voice_path, stranger):
+def test_the_speech_of_another_talker_changes_nothing(cli, voice_path, interferer):
     expected_bytes = voice_path.read_bytes()
-    assert "me is unchanged" in run_on_file(cli, stranger)
+    assert "me is unchanged" in run_on_file(cli, interferer)
     assert voice_path.read_bytes() == expected_bytes
 
 
@@ -55,9 +55,9 @@ def test_a_voice_removed_meanwhile_stays_removed(no_server, cli, voice_path, tar
     assert not voice_path.exists()
 
 
-def test_a_bundled_voice_or_another_method_is_refused(refused, voice_path):
-    assert "bundled" in refused("live", "--target", "speakerA", "--learn")
-    assert "refined" in refused("live", "--target", "me", "--learn", "--method", "mmse")
+def test_a_bundled_voice_or_another_method_is_refused(assert_refused, voice_path):
+    assert "bundled" in assert_refused("live", "--target", "speakerA", "--learn")
+    assert "refined" in assert_refused("live", "--target", "me", "--learn", "--method", "mmse")
 
 
 def test_a_voice_without_an_embedding_is_unchanged_and_the_remedy_is_named(cli, voice_path, small_voices, target):

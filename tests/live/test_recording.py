@@ -13,7 +13,7 @@ from rtsep.evaluation.measures import compute_si_sdr
 from tests.live import rig
 
 
-def run_enrolment(server, speech, seconds):
+def run_enrollment(server, speech, seconds):
     command = server.start_command("enroll", "me", "--record", seconds)
     command.wait_for_message("Read this aloud", rig.COMPILE_TIMEOUT_SECONDS)
     server.play(resample_poly(speech, 3, 1).clip(-1, 1))
@@ -21,7 +21,7 @@ def run_enrolment(server, speech, seconds):
 
 
 def test_a_recorded_voice_is_checked_and_separates(pulse, target, mixture):
-    output, _ = run_enrolment(pulse, target, 7)
+    output, _ = run_enrollment(pulse, target, 7)
     target_percent, interferer_percent = map(
         int, re.search(r"(\d+)% of your voice.* (\d+)% of theirs", output).groups()
     )
@@ -33,7 +33,7 @@ def test_a_recorded_voice_is_checked_and_separates(pulse, target, mixture):
 
 @pytest.mark.parametrize(("gain", "expected_text"), [(40, "clipping"), (0.003, "too quiet")])
 def test_a_bad_recording_is_refused(pulse, target, gain, expected_text):
-    assert expected_text in run_enrolment(pulse, gain * target, 2)[1][-1]
+    assert expected_text in run_enrollment(pulse, gain * target, 2)[1][-1]
     assert not list(Path("home").rglob("*.voice"))
 
 
@@ -41,6 +41,6 @@ def test_the_check_calls_the_wrong_voice_poor(target):
     assert "poor" in describe_voice_check(rtsep.load_voice("speakerB"), target, 16000)
 
 
-def test_source_levels_match_known_gains(target, stranger):
-    sources = [target, np.resize(stranger, len(target))]
+def test_source_levels_match_known_gains(target, interferer):
+    sources = [target, np.resize(interferer, len(target))]
     assert measure_source_levels(0.5 * sources[0] + 0.1 * sources[1], sources) == pytest.approx([-6.02, -20], abs=0.01)

@@ -108,8 +108,8 @@ def test_the_notification_learns_the_removed_speech(pulse, display, warned_live,
     assert any("Added the last" in body for body in display.list_closed_notifications())
 
 
-def test_a_long_turn_after_the_user_raises_no_warning(no_server, target, stranger):
-    soundfile.write("in.wav", np.concatenate([target, stranger, stranger]), 16000)
+def test_a_long_turn_after_the_user_raises_no_warning(no_server, target, interferer):
+    soundfile.write("in.wav", np.concatenate([target, interferer, interferer]), 16000)
     live = no_server.start_live("--input", "in.wav", "-o", "out.wav", "--other", "speakerB")
     live.wait_for_exit(60)
     input_rms, output_rms = (

@@ -38,6 +38,6 @@ def test_voices_are_removed_and_renamed(cli, read_voices, arguments, expected):
         (["rename", "me", "a/b"], "cannot name"),
     ],
 )
-def test_a_refused_change_loses_nothing(refused, read_voices, arguments, expected_text):
-    assert expected_text in refused("voices", *arguments)
+def test_a_refused_change_loses_nothing(assert_refused, read_voices, arguments, expected_text):
+    assert expected_text in assert_refused("voices", *arguments)
     assert read_voices() == {"me": "me", "You": "You"}

@@ -78,7 +78,7 @@ def speech_file(target):
     soundfile.write("me.wav", target, 16000)
 
 
-def test_enrolment_downloads_the_model_once_and_the_voice_uses_it(hub, run_rtsep, speech_file):
+def test_enrollment_downloads_the_model_once_and_the_voice_uses_it(hub, run_rtsep, speech_file):
     assert "failed" not in run_rtsep("enroll me me.wav")
     assert model_files.get_default_model_path().read_bytes() == TINY_MODEL
     assert f"/{model_files.REPOSITORY}/resolve/{model_files.REVISION}/{model_files.FILE_NAME}" in hub.paths
@@ -90,7 +90,7 @@ def test_enrolment_downloads_the_model_once_and_the_voice_uses_it(hub, run_rtsep
 
 
 @pytest.mark.parametrize(("content", "cause"), [(None, "403"), (TINY_MODEL + b"\0", "SHA-256")], ids=["403", "hash"])
-def test_a_failed_download_leaves_no_file_and_enrolment_goes_on(hub, run_rtsep, speech_file, content, cause):
+def test_a_failed_download_leaves_no_file_and_enrollment_goes_on(hub, run_rtsep, speech_file, content, cause):
     hub.content = content
     output = run_rtsep("download")
     assert cause in output and output.endswith("failed\n")

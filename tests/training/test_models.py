@@ -62,7 +62,7 @@ def record_frames(separator, audio):
 
 
 @pytest.mark.parametrize("kind", ["shipped", "wideband", "telephone", "named other"])
-def test_the_refiner_matches_the_training_model(small_voices, target, stranger, mixture, monkeypatch, kind):
+def test_the_refiner_matches_the_training_model(small_voices, target, interferer, mixture, monkeypatch, kind):
     """Over two segments, so that the state and the adaptation between them are compared too.
 
     The shipped search shortlists components, so there the model is given the engine's posterior. The other kinds search
@@ -74,7 +74,7 @@ def test_the_refiner_matches_the_training_model(small_voices, target, stranger, 
     voice = small_voices[0]
     other = small_voices[1] if kind == "named other" else None
     separator = rtsep.Separator(voice, other or (), top_n=None if kind == "shipped" else 64)
-    separator._engine = Engine(replace(separator._config, expects_strangers=False), 16000)  # one voice per role
+    separator._engine = Engine(replace(separator._config, expects_unknown_talkers=False), 16000)  # one voice per role
     separator._engine.estimates.search.top_n = REFINED_TOP_N
     native = separator._engine.refiner
     native.adaptation.frames_until_step = 10**9  # training adapts between segments only
@@ -83,7 +83,7 @@ def test_the_refiner_matches_the_training_model(small_voices, target, stranger, 
     setup = create_setup((voice, other))
     state = stream.create_state(1)
     spectra = torch.zeros(1, 2, 256, dtype=torch.complex64)
-    for segment in (np.concatenate([target[:40000], stranger[:32000]]), mixture[32000:48000]):
+    for segment in (np.concatenate([target[:40000], interferer[:32000]]), mixture[32000:48000]):
         spectrum, log_power, _, bandwidth, _, planes, output, presence = record_frames(separator, channel(segment))
         if kind == "shipped":
             posterior = [(planes[..., 6] + 1) / 2, *(4 * planes[..., index] + log_power for index in (7, 8))]
@@ -109,7 +109,7 @@ def test_the_encoder_and_the_trackers_match_the_training_models(encoder, small_v
 
 
 @CHANNELS
-def test_enrolment_matches_the_training_model(encoder, target, channel):
+def test_enrollment_matches_the_training_model(encoder, target, channel):
     audio = channel(target)
     voice = rtsep.enroll(audio, 16000)
     log_power, _, bandwidth = analyze_audio(audio)
@@ -122,12 +122,12 @@ def test_enrolment_matches_the_training_model(encoder, target, channel):
     assert normalize_embedding(voice.embedding.frame_sum) @ encoder.embed_speaker(log_power)[0].numpy() > 0.995
 
 
-def test_the_gate_matches_the_training_model(target, stranger, mixture):
+def test_the_gate_matches_the_training_model(target, interferer, mixture):
     """With no target, the gate restores the first talker and removes the quiet one, so it spans its range."""
     separator = rtsep.Separator(None)
     engine = separator._engine
     rows = []
-    for hop in np.concatenate([target[:48000], 0.2 * stranger[:32000], mixture[:32000]]).reshape(-1, 160):
+    for hop in np.concatenate([target[:48000], 0.2 * interferer[:32000], mixture[:32000]]).reshape(-1, 160):
         separator.process(hop)
         rows.append([engine.gate_features.values.copy(), engine.gate.outputs[:4].copy()])
     values, outputs = (torch.tensor(np.array(column))[None] for column in zip(*rows, strict=True))

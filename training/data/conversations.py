@@ -34,8 +34,8 @@ class Conversation:
     is_kept: np.ndarray  # (5, samples)
     gains: Samples  # (samples,): the RMS of the target's speech, which a gain step changes
     sample: Samples  # of the target's dry speech
-    enrolment: Samples | None = None
-    other_enrolment: Samples | None = None
+    enrollment: Samples | None = None
+    other_enrollment: Samples | None = None
     tags: set[str] = field(default_factory=set)
 
     @property
@@ -61,7 +61,7 @@ class _Scene:
         self.uniform = recordings.random.uniform
         self.tags: set[str] = set()
         self.is_enrolled = not self.tag("unenrolled", UNENROLLED_SHARE)
-        self.enrolments, self.speech = map(list, zip(*map(self._split_sessions, speakers), strict=True))
+        self.enrollments, self.speech = map(list, zip(*map(self._split_sessions, speakers), strict=True))
         self.offsets = [int(self.uniform(0, len(speech))) for speech in self.speech]
         self.tracks = np.zeros((3, STREAM_SAMPLES + 16 * SAMPLE_RATE), np.float32)
 
@@ -138,7 +138,7 @@ class _Scene:
         wet = list(dry)
         if self.tag("one-microphone", 0.4):
             wet[1:3] = (match_spectrum(x, self.speech[TARGET]) if x.any() else x for x in dry[1:3])
-            self.enrolments[COLLEAGUE] = match_spectrum(self.enrolments[COLLEAGUE], self.speech[TARGET])
+            self.enrollments[COLLEAGUE] = match_spectrum(self.enrollments[COLLEAGUE], self.speech[TARGET])
         room = self.choose({"dry": 4, "shared-room": 5, "new-room": 2.5})
         if room != "dry":
             responses = [recordings.draw_room() for _ in range(3)]
@@ -149,9 +149,9 @@ class _Scene:
                 recordings.apply_room(x, r, is_moving) if x.any() else x for x, r in zip(wet, responses, strict=False)
             )
             if room == "shared-room":
-                self.enrolments[:2] = map(convolve, self.enrolments[:2], responses, strict=False)
+                self.enrollments[:2] = map(convolve, self.enrollments[:2], responses, strict=False)
         elif self.tag("enrolled-in-room", 0.1):
-            self.enrolments[TARGET] = convolve(self.enrolments[TARGET], recordings.draw_room())
+            self.enrollments[TARGET] = convolve(self.enrollments[TARGET], recordings.draw_room())
         change = self.choose({"steady": 7, "move": 1.6, "microphone": 1.3, "whisper": 0.0 if self.is_enrolled else 0.9})
         if change == "move":
             wet[3] = convolve(dry[TARGET], recordings.draw_room())
@@ -161,13 +161,13 @@ class _Scene:
             wet[3] = synthesize_whisper(wet[TARGET], recordings.random)
         if self.tag("shared-equalizer", 0.3):
             gains_db = recordings.draw_equalizer()
-            wet, self.enrolments = ([apply_gains(x, gains_db) for x in xs] for xs in (wet, self.enrolments))
+            wet, self.enrollments = ([apply_gains(x, gains_db) for x in xs] for xs in (wet, self.enrollments))
         if self.tag("other-microphone", 0.2):
-            self.enrolments[TARGET] = recordings.apply_microphone(self.enrolments[TARGET])
+            self.enrollments[TARGET] = recordings.apply_microphone(self.enrollments[TARGET])
         if is_telephone := self.tag("telephone", 0.22):
             wet = [apply_telephone_band(x) if x.any() else x for x in wet]
         if is_telephone != self.tag("other-band", 0.15 if is_telephone else 0.02):
-            self.enrolments[:2] = map(apply_telephone_band, self.enrolments[:2])
+            self.enrollments[:2] = map(apply_telephone_band, self.enrollments[:2])
         sources = np.array([normalize(x) * np.mean(track != 0) ** 0.5 for x, track in zip(wet, dry, strict=True)])
         change_sample = STREAM_SAMPLES if change == "steady" else int(self.uniform(4, 24) * SAMPLE_RATE)
         sources[TARGET, change_sample:] = sources[3, :change_sample] = 0
@@ -194,8 +194,8 @@ class _Scene:
         if self.tag("rumble", 0.25):
             rumble = recordings.draw_rumble(STREAM_SAMPLES) * 10 ** (self.uniform(-32, -6) / 20)
         if self.tag("noisy-enrolment", 0.7 if "shared-room" in self.tags else 0.2):
-            enrolment = self.enrolments[TARGET]
-            self.enrolments[TARGET] = normalize(enrolment) + (ambience + rumble)[::-1][: len(enrolment)]
+            enrollment = self.enrollments[TARGET]
+            self.enrollments[TARGET] = normalize(enrollment) + (ambience + rumble)[::-1][: len(enrollment)]
         if self.tag("rumble-stops", 0.25):  # as a fan does
             rumble[int(self.uniform(4, 20) * SAMPLE_RATE) :] = 0
         noise += ambience + rumble
@@ -237,8 +237,8 @@ class _Scene:
             is_kept,
             gains,
             loop_audio(self.speech[TARGET], self.offsets[TARGET], SAMPLE_SECONDS * SAMPLE_RATE),
-            self.enrolments[TARGET] if self.is_enrolled else None,
-            self.enrolments[COLLEAGUE] if is_other_named else None,
+            self.enrollments[TARGET] if self.is_enrolled else None,
+            self.enrollments[COLLEAGUE] if is_other_named else None,
             self.tags,
         )
 

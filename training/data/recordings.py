@@ -16,7 +16,7 @@ from training.data.audio_files import is_held_out, list_audio_files, measure_log
 MAX_RESPONSE_SAMPLES = 8000
 MIN_SPEAKER_BYTES = 110_000  # about 25 s of Opus
 FAMILY_SHARES = {"cv": 5.0, "libri": 3.0, "vctk": 1.5}  # any other has 0.5
-EQUALISER_POINT_COUNT = 9
+EQUALIZER_POINT_COUNT = 9
 
 
 def normalize(audio: NDArray[np.floating]) -> Samples:
@@ -142,8 +142,8 @@ class Recordings:
 
     def draw_equalizer(self) -> Samples:
         """Smooth gains in dB for `apply_gains`, sometimes with a low cut."""
-        points = self.random.normal(0, self.random.uniform(1, 5), EQUALISER_POINT_COUNT)
-        points += self.random.normal(0, 4) * np.linspace(-1, 1, EQUALISER_POINT_COUNT)
+        points = self.random.normal(0, self.random.uniform(1, 5), EQUALIZER_POINT_COUNT)
+        points += self.random.normal(0, 4) * np.linspace(-1, 1, EQUALIZER_POINT_COUNT)
         hz = np.linspace(0, SAMPLE_RATE / 2, 257)
         gains_db = np.interp(np.log1p(hz / 300) / np.log1p(hz[-1] / 300), np.linspace(0, 1, len(points)), points)
         if self.is_drawn(0.25):

@@ -55,7 +55,7 @@ class _ShortScene:
         self.gains = np.full(STREAM_SAMPLES, SPEECH_RMS, np.float32)
         self.position = int(self.uniform(0, 3) * SAMPLE_RATE) * self.is_drawn(0.3)
         self.speech = speech
-        self.enrolment = self.draw_speech(TARGET, self.uniform(5, 12))
+        self.enrollment = self.draw_speech(TARGET, self.uniform(5, 12))
         self.sample = self.draw_speech(TARGET, SAMPLE_SECONDS)
         self._apply_channels()
 
@@ -67,14 +67,14 @@ class _ShortScene:
             response = recordings.draw_room()
             other_response = recordings.shift_position(response, 0.25)
             self.speech = [convolve(self.speech[TARGET], response), convolve(self.speech[COLLEAGUE], other_response)]
-            self.enrolment = convolve(self.enrolment, response) if room == "shared-room" else self.enrolment
+            self.enrollment = convolve(self.enrollment, response) if room == "shared-room" else self.enrollment
         if self.is_drawn(0.6 if self.event == "single-words" else 0.15):
             self.speech[TARGET] = recordings.apply_microphone(self.speech[TARGET])
         if self.is_drawn(0.1):
             self.speech = list(map(apply_telephone_band, self.speech))
             self.tags.add("telephone")
             if self.is_drawn(0.6):
-                self.enrolment = apply_telephone_band(self.enrolment)
+                self.enrollment = apply_telephone_band(self.enrollment)
             else:
                 self.tags.add("other-band")
 
@@ -105,7 +105,7 @@ class _ShortScene:
         rumble = normalize(sosfilt(low_pass, self.recordings.random.standard_normal(STREAM_SAMPLES)))
         rumble *= self.uniform(0.15, 0.4)
         self.sources[NOISE, : self.position] = rumble[: self.position]
-        self.enrolment = normalize(self.enrolment) + rumble[: len(self.enrolment)]
+        self.enrollment = normalize(self.enrollment) + rumble[: len(self.enrollment)]
 
     def draw_conversation(self) -> Conversation:
         recordings = self.recordings
@@ -137,8 +137,10 @@ class _ShortScene:
         self.append_turn(TARGET, 9, 9)
         hiss = recordings.random.standard_normal(STREAM_SAMPLES, np.float32)
         self.sources[NOISE] += 10 ** self.uniform(-4, -2) * hiss
-        enrolment = self.enrolment if self.is_enrolled else None
-        return Conversation(self.gains * self.sources, self.is_kept, self.gains, self.sample, enrolment, tags=self.tags)
+        enrollment = self.enrollment if self.is_enrolled else None
+        return Conversation(
+            self.gains * self.sources, self.is_kept, self.gains, self.sample, enrollment, tags=self.tags
+        )
 
 
 def generate_short_scenes(recordings: Recordings) -> Iterator[Conversation]:

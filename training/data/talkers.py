@@ -13,7 +13,7 @@ from training.models.frontend import analyze_spectrum, compute_stft, get_bandwid
 from training.models.gmm import Gmm, fit_gmm
 
 GROUP_SIZE = 4  # talkers who share a microphone and a kind of room
-ENROLMENT_FRAMES = 3000
+ENROLLMENT_FRAMES = 3000
 
 
 class Talkers(NamedTuple):
@@ -97,12 +97,12 @@ class TalkerFactory:
             rir=torch.where(is_mismatched, random.draw_rir(n, random.draw_flag(n, 0.22)), recording.rir),
         )
         available_frames = self.corpus.get_length(speaker, recording.speed_index) / HOP_SAMPLES
-        size = torch.minimum(share, random.draw_uniform(n, 250, 5000).clamp(max=ENROLMENT_FRAMES) / available_frames)
+        size = torch.minimum(share, random.draw_uniform(n, 250, 5000).clamp(max=ENROLLMENT_FRAMES) / available_frames)
         start = start + random.draw_uniform(n, 0.3, 0.7) * (share - size)  # far from the clip: often another session
-        audio = self._render(speaker, recording, start, size, ENROLMENT_FRAMES)
+        audio = self._render(speaker, recording, start, size, ENROLLMENT_FRAMES)
         band_db = torch.where(random.draw_flag(n, 0.65), band_db, random.draw_telephone_band(n, 0.05))
         log_power, _, bandwidth = analyze_spectrum(compute_stft(apply_filter(audio, band_db)))
-        is_valid = torch.arange(ENROLMENT_FRAMES, device=random.device) < size * available_frames
+        is_valid = torch.arange(ENROLLMENT_FRAMES, device=random.device) < size * available_frames
         gmm = fit_gmm(log_power, get_bandwidth_masks(bandwidth.device)[bandwidth], is_valid, self.background)
         return list(gmm)
 

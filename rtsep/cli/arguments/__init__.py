@@ -5,7 +5,7 @@ from typing import Any, NoReturn
 
 from rtsep.cli.arguments import file_commands, live_commands
 from rtsep.cli.arguments.common import VERBOSE_HELP
-from rtsep.cli.shared import escape_control_characters
+from rtsep.text import escape_control_characters
 
 
 class _VersionAction(argparse.Action):

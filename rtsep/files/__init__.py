@@ -1,0 +1,1 @@
+"""Separate files: jobs, batches, output paths and labels."""

@@ -1,0 +1,1 @@
+"""From any container or pipe to blocks of samples."""

@@ -1,0 +1,1 @@
+"""Copy a video with new audio."""

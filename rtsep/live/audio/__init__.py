@@ -1,0 +1,1 @@
+"""The audio streams: devices, callbacks, playout and echo."""

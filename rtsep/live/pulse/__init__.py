@@ -1,0 +1,1 @@
+"""PulseAudio and PipeWire: routing and the virtual microphone."""

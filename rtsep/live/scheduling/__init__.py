@@ -1,0 +1,1 @@
+"""Real-time priority for the audio threads."""

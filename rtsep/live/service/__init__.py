@@ -1,0 +1,1 @@
+"""The desktop service: its unit, remote control, notifications and the tray."""

@@ -1,1 +1,0 @@
-"""Separate a whole recording into one track per speaker, with look-ahead, and render those tracks."""

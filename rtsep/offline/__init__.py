@@ -1,0 +1,1 @@
+"""Separate a whole recording, as a stream or with look-ahead."""

@@ -1,0 +1,1 @@
+"""Find the speakers in a recording, and learn their voices."""

@@ -1,10 +1,8 @@
 """rtsep in a voice agent: barge-in, telephone codecs, and the time that a call takes from the event loop."""
 
-import sys
 import time
 from collections.abc import Callable
 from functools import partial
-from importlib import import_module
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +11,8 @@ from scipy.signal import resample_poly
 import rtsep
 from benchmarks.agents_scenes import BACKGROUNDS, BargeInCall, create_barge_in_call
 from benchmarks.corpus import Corpus, print_header, print_row
+from benchmarks.scorecards.call import score_condition
+from benchmarks.scorecards.streams import System
 from benchmarks.systems import NO_ENROLLMENT, SILERO
 from rtsep.constants import SAMPLE_RATE
 from rtsep.samples import Samples
@@ -78,26 +78,24 @@ def _receive(audio: Samples, codec_name: str, sample_rate: int) -> Samples:
     return resample_poly(transmit(audio, codec_name), sample_rate, 8000)
 
 
-def _score_line(corpus: Corpus, condition: str, receive: Callable[[Samples], Samples], sample_rate: int) -> str:
-    def enroll(data: bytes) -> rtsep.Voice:
-        return rtsep.enroll(receive(np.frombuffer(data, np.float32)), sample_rate)
+def _create_line_system(codec_name: str, sample_rate: int) -> System:
+    def enroll(audio: Samples, _: int) -> rtsep.Voice:
+        return rtsep.enroll(_receive(audio, codec_name, sample_rate), sample_rate)
 
-    def separate(mixture: Samples, _: int, voice: rtsep.Voice) -> Samples:
-        return resample_poly(rtsep.separate(receive(mixture), sample_rate, voice), SAMPLE_RATE, sample_rate)
+    def separate(mixture: Samples, _: int, voice: rtsep.Voice | None) -> Samples:
+        output = rtsep.separate(_receive(mixture, codec_name, sample_rate), sample_rate, voice)
+        return resample_poly(output, SAMPLE_RATE, sample_rate)
 
-    card = import_module("call_scorecard").score_condition(condition, corpus.speakers, enroll, separate)
-    return "{muted} / {leaked} / {overlap}".format_map(card)
+    return System(enroll, separate)
 
 
 def measure_telephone(corpus: Corpus) -> None:
-    """the call scorecard (muted % / leaked % / dB in overlap) through codecs with 2% packet loss"""
-    sys.path.append(str(corpus.directory.parent))  # where the scorecards are
-    conditions = ("telephone", "unenrolled")
-    print_header("", *conditions)
-    print_row("No codec", *(_score_line(corpus, condition, np.asarray, SAMPLE_RATE) for condition in conditions))
-    for name, (codec_name, sample_rate) in LINES.items():
-        receive = partial(_receive, codec_name=codec_name, sample_rate=sample_rate)
-        print_row(name, *(_score_line(corpus, condition, receive, sample_rate) for condition in conditions))
+    """the call scorecard through codecs with 2% packet loss"""
+    print_header("", "Condition", "Muted, %", "Leaked, %", "Overlap, dB", "Worst voice muted, %")
+    for name, line in LINES.items():
+        for condition in ("telephone", "unenrolled"):
+            scores = score_condition(condition, corpus.directory, corpus.speakers, _create_line_system(*line))
+            print_row(name, condition, *scores.values())
 
 
 def _measure_cpu_ms(function: Callable[[], object]) -> float:

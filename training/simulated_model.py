@@ -4,7 +4,6 @@ Each source of a conversation has a direction. A window's embedding is the sum o
 sound in it, plus noise. The constants give the means and spreads of CAM++'s cosines on the training conversations.
 """
 
-from collections import deque
 from dataclasses import replace
 
 import numpy as np
@@ -12,7 +11,7 @@ import numpy as np
 from rtsep.native.structs import Floats
 from rtsep.speaker.embedding import normalize_embedding
 from rtsep.speaker.models import SpeakerModel, Window
-from rtsep.tracker.segments import QUEUE_LENGTH, SEGMENT_FRAMES, WINDOW_SEGMENTS, SegmentQueue
+from rtsep.tracker.segments import QUEUE_LENGTH, SEGMENT_FRAMES, SegmentQueue
 from rtsep.voices.voice import Embedding, Voice
 from training.data.conversations import Conversation
 from training.tracked_streams import compute_hop_powers
@@ -32,7 +31,7 @@ class SimulatedModel(SpeakerModel):
     def __init__(self, seed: int) -> None:
         self.queue: SegmentQueue | None = None  # the stream's. Until it is set, each window is another person's
         self._random = np.random.default_rng(seed)
-        self._parts: deque[Floats] = deque(maxlen=WINDOW_SEGMENTS)
+        self._parts: dict[int, Floats] = {}  # by the index of the stream's segment
 
     def _draw_direction(self) -> Floats:
         direction = self._random.standard_normal(SIZE).astype(np.float32) / SIZE**0.5
@@ -45,6 +44,7 @@ class SimulatedModel(SpeakerModel):
 
     def start_conversation(self, conversation: Conversation, voices: list[Voice]) -> list[Voice]:
         """Returns the voices, the target's and then the colleague's, with this model's embeddings."""
+        self._parts.clear()
         tags = conversation.tags
         target = self._draw_direction()
         shared_cosine = 0.2 + 0.15 * ("telephone" in tags) + 0.06 * ("one-room" in tags)
@@ -62,7 +62,12 @@ class SimulatedModel(SpeakerModel):
     def embed_window(self, window: Window) -> Floats:
         if not self.queue:
             return self._draw_direction()
-        end = self.queue.segments[self.queue.processed_count % QUEUE_LENGTH].end_frame
-        powers = self._hop_powers[:, max(end - SEGMENT_FRAMES - 2, 0) : end].sum(1) + 1e-20
-        self._parts.append((powers / powers.sum()) ** DOMINANCE_EXPONENT @ self._directions + self._draw_direction())
-        return normalize_embedding(np.sum(list(self._parts)[-len(window.log_powers) // SEGMENT_FRAMES :], 0))
+        count = self.queue.processed_count
+        indices = range(count + 1 - len(window.log_powers) // SEGMENT_FRAMES, count + 1)
+        for index in indices:
+            if index not in self._parts:
+                end = self.queue.segments[index % QUEUE_LENGTH].end_frame
+                powers = self._hop_powers[:, max(end - SEGMENT_FRAMES - 2, 0) : end].sum(1) + 1e-20
+                shares = (powers / powers.sum()) ** DOMINANCE_EXPONENT
+                self._parts[index] = shares @ self._directions + self._draw_direction()
+        return normalize_embedding(np.sum([self._parts[index] for index in indices], 0))

@@ -61,7 +61,7 @@ def _draw_turns(random: np.random.Generator, speech: list[Samples]) -> tuple[Sam
             onsets.append(start // WINDOW_SAMPLES)
         offsets[role] += length
         is_same_role = random.random() < 0.25
-        start += length + WINDOW_SAMPLES * (4 if is_same_role else random.choice(GAP_WINDOWS))
+        start += length + WINDOW_SAMPLES * (4 if is_same_role else int(random.choice(GAP_WINDOWS)))
         role, length = role if is_same_role else 1 - role, int(random.choice(TURN_SECONDS) * SAMPLE_RATE)
     return sources[:, :STREAM_SAMPLES], onsets
 

@@ -76,9 +76,13 @@ class RecordBuilder:
         self._record_type = create_record_type(model.size)
         self._parts: deque[_Part] = deque(maxlen=WINDOW_SEGMENTS)
         self._number = 0
+        self._embedding = np.zeros(0, np.float32)
 
-    def build_record(self, segment: Segment) -> Records:
-        """(1,): the next segment's record, without its label and log odds. A pause skips a number."""
+    def build_record(self, segment: Segment, reuses_embedding: bool) -> Records:
+        """(1,): the next segment's record, without its label and log odds. A pause skips a number.
+
+        reuses_embedding: the previous window's, instead of running the speaker model.
+        """
         if segment.starts_run:
             self._parts.clear()
         self._number += 1 + segment.starts_run
@@ -96,7 +100,9 @@ class RecordBuilder:
         log_powers, *columns = zip(*self._parts, strict=True)
         embedding_sums, spectra, powers, kept_powers, speech, whisper = map(np.array, columns)
         embedding_sums[0] *= OLDEST_SEGMENT_WEIGHT if len(spectra) == WINDOW_SEGMENTS else 1
-        embedding = self._model.embed_window(Window(np.concatenate(log_powers), embedding_sums.sum(0)))
+        if not reuses_embedding:
+            self._embedding = self._model.embed_window(Window(np.concatenate(log_powers), embedding_sums.sum(0)))
+        embedding = self._embedding
         fields = {
             "number": self._number,
             "spectrum": part.spectrum,

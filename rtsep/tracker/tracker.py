@@ -15,7 +15,7 @@ from rtsep.speaker.presets import select_speaker_model
 from rtsep.tracker.discriminant import SpeechCovariance
 from rtsep.tracker.history import SEGMENT_SECONDS, RecordBuilder, Records, create_record_type, extract_fine_structure
 from rtsep.tracker.labels import smooth_log_odds
-from rtsep.tracker.segments import SEGMENT_FRAMES, Evidence, Segment
+from rtsep.tracker.segments import SEGMENT_FRAMES, WINDOW_SEGMENTS, Evidence, Segment
 from rtsep.tracker.talkers import Talkers
 from rtsep.tracker.verifier import Verifier
 from rtsep.voices.voice import Voice
@@ -27,6 +27,11 @@ MAX_TALKER_LOG_ODDS = 3.0  # in labelling: the certainty of keeping the caller m
 LABEL_LOG_ODDS = (0.7, 3.0)  # between these, a label's weight rises from 0 to 1
 HALF_CONFIDENCE_SECONDS = 1.0  # of labelled speech
 RECORD_DECAY = 0.975  # of a record's weight, for each later record of the same label
+# The pretrained model is skipped for a segment that continues a certain window, if the discriminants agree.
+MIN_REUSE_LOG_ODDS = 3.5
+MIN_REUSE_CONFIDENCE = 0.6
+MIN_REUSE_SCORE = 0.5
+MAX_REUSE_COUNT = WINDOW_SEGMENTS - 1  # in a row, so that all the speech is still embedded
 
 _logger = logging.getLogger(__name__)
 
@@ -50,6 +55,8 @@ class Tracker:
         self.caller_frames: dict[int, NDArray[np.float16]] = {}
         self._builder = RecordBuilder(model)
         self._covariance = SpeechCovariance()
+        self._evidence = Evidence()  # the previous segment's
+        self._reuse_count = 0
         self._contrast_solution, self._position_solution = (zeros(REFINER_BIN_COUNT) for _ in range(2))
 
     def _evict_record(self) -> Records:
@@ -89,13 +96,27 @@ class Tracker:
             difference = evidence.target_embedding - normalize_embedding(other_embedding)
             evidence.embedding_weights[:] = 2 * difference / (difference @ difference + 0.2)
 
+    def _is_predictable(self, segment: Segment) -> bool:
+        """Whether the segment clearly has the previous window's talker."""
+        evidence = self._evidence
+        if segment.starts_run or evidence.target_confidence < MIN_REUSE_CONFIDENCE:
+            return False
+        spectrum = segment.log_powers.mean(0)
+        if evidence.other_confidence > MIN_REUSE_CONFIDENCE:
+            score = np.sign(evidence.log_odds) * (evidence.contrast_weights @ spectrum + evidence.contrast_bias)
+        else:
+            score = (evidence.log_odds > 0) * (evidence.position_weights @ spectrum + evidence.position_bias)
+        return abs(evidence.log_odds) > MIN_REUSE_LOG_ODDS and score > MIN_REUSE_SCORE
+
     def add_segment(self, segment: Segment) -> None:
         """Write the segment's evidence."""
-        self.add_record(self._builder.build_record(segment))
+        is_reused = self.model.is_pretrained and self._reuse_count < MAX_REUSE_COUNT and self._is_predictable(segment)
+        self._reuse_count = self._reuse_count + 1 if is_reused else 0
+        self.add_record(self._builder.build_record(segment, is_reused))
         record = self.records[-1]
         weights = segment.speech_probabilities[:SEGMENT_FRAMES] + 1e-3
         self._covariance.add_frames(segment.log_powers, weights, record["spectrum"])
-        evidence = segment.evidence
+        evidence = self._evidence = segment.evidence
         evidence.log_odds = record["log_odds"]
         evidence.window_seconds = record["seconds"]
         self._fit_discriminants(evidence)

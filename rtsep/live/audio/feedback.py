@@ -1,7 +1,7 @@
 """Detect acoustic feedback from the loudspeaker to the microphone.
 
-With feedback, the input is a delayed copy of the output, and either grows or has reached the limiter. A sustained note is
-a delayed copy of itself too, but does neither.
+With feedback, the input is a delayed copy of the output, and either grows or has reached the limiter. A sustained
+note is a delayed copy of itself too, but does neither.
 """
 
 import numpy as np

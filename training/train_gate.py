@@ -26,7 +26,7 @@ BATCH_SIZE = 32
 CROP_FRAMES = 800
 START_SHARE = 0.3  # of the crops begin with their stream, where nothing is known yet
 VALIDATION_INTERVAL = 12  # one run of RUN_LENGTH streams in this many is held out
-RUN_LENGTH = 8  # consecutive streams share their speakers
+RUN_LENGTH = 16  # consecutive streams share their speakers
 AVERAGE_DECAY = 0.99  # per step
 # Of an offset to each feature that holds for a whole crop. Without it the gate recognises single streams.
 OFFSET_DEVIATIONS = torch.full((FEATURE_COUNT,), 0.04)

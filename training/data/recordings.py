@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.fft import irfft, next_fast_len, rfft
+from scipy.fft import irfft, rfft
 from scipy.signal import lfilter, oaconvolve, resample_poly
 
 from rtsep.constants import SAMPLE_RATE
@@ -123,12 +123,9 @@ class Recordings:
     def shift_position(self, response: Samples, amount: float) -> Samples:
         """A nearby position in the same room: each reflection's delay changes by up to this share."""
         peak = int(abs(response).argmax())
-        indices = np.arange(len(response) - peak)
-        tail = response[peak:]
-        size = next_fast_len(len(tail))
-        upsampled = 4 * irfft(rfft(tail, size), 4 * size)
-        warped = np.interp(4 * indices * (1 + self.random.uniform(-amount, amount)), np.arange(4 * size), upsampled)
-        return np.r_[response[:peak], warped]
+        upsampled = resample_poly(response, 4, 1)[4 * peak :]
+        positions = 4 * np.arange(len(response) - peak) * (1 + self.random.uniform(-amount, amount))
+        return np.r_[response[:peak], np.interp(positions, np.arange(len(upsampled)), upsampled, right=0)]
 
     def apply_room(self, audio: Samples, response: Samples, is_moving: bool) -> Samples:
         """is_moving: the talker's head does, which changes the room's fine structure every second or two."""

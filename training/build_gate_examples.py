@@ -22,7 +22,7 @@ from training.options import add_conversation_arguments, create_parser
 from training.simulated_model import SimulatedModel
 from training.tracked_streams import generate_enrolled_conversations
 
-PRETRAINED_SHARE = 0.42
+PRETRAINED_SHARE = 0.5
 NO_EMBEDDING_SHARE = 0.1  # of the other streams, as with a voice in format 1
 
 

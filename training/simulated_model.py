@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from rtsep.constants import ENCODER_ID_BYTES
 from rtsep.native.structs import Floats
 from rtsep.speaker.embedding import normalize_embedding
 from rtsep.speaker.models import SpeakerModel, Window
@@ -17,14 +18,14 @@ from training.data.conversations import Conversation
 from training.tracked_streams import compute_hop_powers
 
 SIZE = 80  # the real embeddings vary in about this many dimensions
-COMMON_WEIGHT = 0.3  # of a direction that all embeddings share
-SEGMENT_GAIN = 0.52  # of a talker's direction, against one segment's noise
+COMMON_WEIGHT = 0.1  # of a direction that all embeddings share
+SEGMENT_GAIN = 0.38  # of a talker's direction, against one segment's noise
 DOMINANCE_EXPONENT = 0.8  # of a source's share of the power
 
 
 class SimulatedModel(SpeakerModel):
     name = "simulated"
-    model_id = b"simulated CAM++."
+    model_id = f"{SIZE} {COMMON_WEIGHT}".encode().ljust(ENCODER_ID_BYTES)  # the cohort's cache depends on these
     size = SIZE
     is_pretrained = True
 
@@ -47,15 +48,15 @@ class SimulatedModel(SpeakerModel):
         self._parts.clear()
         tags = conversation.tags
         target = self._draw_direction()
-        shared_cosine = 0.2 + 0.15 * ("telephone" in tags) + 0.06 * ("one-room" in tags)
-        colleagues = [self._draw_near(target, shared_cosine, 0.11) for _ in range(2)]
+        shared_cosine = 0.14 + 0.15 * ("telephone" in tags) + 0.06 * ("one-room" in tags)
+        colleagues = [self._draw_near(target, shared_cosine, 0.13) for _ in range(2)]
         changed = self._draw_near(target, 0.5 if "whisper" in tags else 0.8, 0.08)
-        gains = SEGMENT_GAIN * (1.15 if "dry" in tags else 0.9) * np.exp(self._random.normal(0, 0.2, (5, 1)))
+        gains = SEGMENT_GAIN * (1.15 if "dry" in tags else 0.9) * np.exp(self._random.normal(0, 0.25, (5, 1)))
         self._directions = (gains * [target, *colleagues, changed, self._draw_direction()]).astype(np.float32)
         self._hop_powers = compute_hop_powers(conversation.sources)
-        cosine = 0.77 - 0.08 * ("new-room" in tags) - 0.16 * ("other-band" in tags)
+        cosine = 0.83 - 0.08 * ("new-room" in tags) - 0.16 * ("other-band" in tags)
         return [
-            replace(voice, pretrained_embeddings=[Embedding(self.model_id, self._draw_near(direction, cosine, 0.1))])
+            replace(voice, pretrained_embeddings=[Embedding(self.model_id, self._draw_near(direction, cosine, 0.12))])
             for voice, direction in zip(voices, (target, colleagues[0]), strict=False)
         ]
 

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 
-from rtsep.gate.features import BAND_EDGES, BANDS, ENROLLED_SCORES, FEATURE_COUNT, IS_UNENROLLED
+from rtsep.gate.features import BAND_EDGES, BANDS, ENROLLED_SCORES, FEATURE_COUNT, IS_UNENROLLED, REFINER_LOGITS
 from training.data.refiner_errors import add_refiner_errors
 from training.gate_loss import MUTING_WEIGHT, TERM_NAMES, compute_loss_terms
 from training.loop import run_loop
@@ -22,15 +22,17 @@ from training.options import add_training_arguments, create_parser
 
 LEARNING_RATE = 6e-3
 WEIGHT_DECAY = 0.1
+DROPOUT = 0.0
 BATCH_SIZE = 32
-CROP_FRAMES = 800
+CROP_FRAMES = 600
 START_SHARE = 0.3  # of the crops begin with their stream, where nothing is known yet
 VALIDATION_INTERVAL = 12  # one run of RUN_LENGTH streams in this many is held out
 RUN_LENGTH = 16  # consecutive streams share their speakers
 AVERAGE_DECAY = 0.99  # per step
 # Of an offset to each feature that holds for a whole crop. Without it the gate recognises single streams.
 OFFSET_DEVIATIONS = torch.full((FEATURE_COUNT,), 0.04)
-OFFSET_DEVIATIONS[BANDS : BANDS + len(BAND_EDGES) - 1] = 0.15
+OFFSET_DEVIATIONS[BANDS : BANDS + len(BAND_EDGES) - 1] = 0.3
+OFFSET_DEVIATIONS[REFINER_LOGITS + 3 : ENROLLED_SCORES] = 0.12
 OFFSET_DEVIATIONS[ENROLLED_SCORES : ENROLLED_SCORES + 2] = 0.12
 
 
@@ -61,9 +63,9 @@ class GateTrainer:
         self.optimizer = Optimizer(gate, WEIGHT_DECAY, "cpu")
         self.totals = torch.zeros(len(TERM_NAMES))
 
-    def _compute_terms(self, features: Tensor, products: Tensor) -> Tensor:
+    def _compute_terms(self, features: Tensor, products: Tensor, dropout: float = 0.0) -> Tensor:
         is_unenrolled = features[:, :1, IS_UNENROLLED] > 0.5
-        return compute_loss_terms(self.gate(features), products, is_unenrolled, self.muting_weight)
+        return compute_loss_terms(self.gate(features, dropout), products, is_unenrolled, self.muting_weight)
 
     def take_step(self) -> None:
         rows = torch.randint(len(self._frame_counts), (BATCH_SIZE, 1))
@@ -72,7 +74,7 @@ class GateTrainer:
         features, products = (x[rows, starts + torch.arange(CROP_FRAMES)].float() for x in self.examples)
         features, products = add_refiner_errors(features, products)
         features += OFFSET_DEVIATIONS * torch.randn(BATCH_SIZE, 1, FEATURE_COUNT)
-        terms = self._compute_terms(features, products)
+        terms = self._compute_terms(features, products, DROPOUT)
         self.gate.zero_grad()
         terms.sum().backward()
         self.optimizer.step()

@@ -14,7 +14,6 @@ SECTIONS = (
     "robustness",
     "words",
     "agents",
-    "openings",
     "diarization",
     "interfaces",
     "live",

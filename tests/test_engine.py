@@ -155,7 +155,7 @@ def test_after_a_long_unknown_talker(voice, target, interferer, unseen):
     assert measure_snr_after(np.concatenate([target[:80000], *[deep_voice] * 4]), unseen, voice) > 15
 
 
-@pytest.mark.xfail(strict=True, reason="he drops by about 17 dB")
+@pytest.mark.xfail(strict=True, reason="he follows with no pause, so the gate takes him for the target after a move")
 def test_an_unknown_talker_who_keeps_speaking_is_removed(voice, target, interferer):
     separator = rtsep.Separator(voice)
     last_output = [separator.process(audio) for audio in (target[:80000], *[interferer] * 4)][-1]

@@ -1,4 +1,4 @@
-"""Print one scorecard. $RTSEP_SPEAKER_MODEL chooses the speaker model."""
+"""Print one scorecard."""
 
 import argparse
 from functools import partial

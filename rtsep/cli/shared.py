@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from rtsep.errors import RtsepError
-from rtsep.speaker.model_files import BUNDLED, locate_speaker_model
 from rtsep.text import escape_control_characters
 from rtsep.voices.store import locate_voice
 
@@ -41,8 +40,7 @@ def locate_voice_files(names: list[str]) -> dict[str, Path]:
 
 
 def get_separator_options(args: argparse.Namespace) -> dict[str, Any]:
-    options = {name: getattr(args, name) for name in ("method", "top_n", "paper", "strength")}
-    return options | {"speaker_model": args.speaker_model and str(locate_speaker_model(args.speaker_model) or BUNDLED)}
+    return {name: getattr(args, name) for name in ("method", "top_n", "paper", "strength")}
 
 
 def check_plot(path: Path | None) -> None:

@@ -1,1 +1,1 @@
-"""Separate a whole recording, as a stream or with look-ahead."""
+"""Separate a whole recording, and find its speakers."""

@@ -3,10 +3,9 @@ import pytest
 
 import rtsep
 from rtsep.constants import PRESETS_DIRECTORY
-from rtsep.gate.network import GateWeights
 from rtsep.nn.checkpoint import Checkpoint
 from rtsep.refiner.weights import RefinerWeights
-from rtsep.speaker.weights import EncoderWeights
+from rtsep.speaker.weights import EncoderWeights, GateWeights
 from training.checkpoints import write_checkpoint
 
 MODELS = pytest.mark.parametrize(

@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from rtsep.diarization import pipeline
 from rtsep.multitrack import separation
 
 import rtsep
@@ -18,7 +17,7 @@ def test_a_lone_target_is_kept_across_chunks_by_any_number_of_workers(target, mo
     monkeypatch.setattr(separation, "CHUNK_SECONDS", 3)
     outputs = []
     for worker_count in (1, 2):
-        monkeypatch.setattr(pipeline, "MAX_WORKERS", worker_count)
+        monkeypatch.setattr(separation, "MAX_WORKERS", worker_count)
         outputs.append(rtsep.separate(target, 16000, "speakerA", offline=True))
     assert_array_equal(*outputs)
     assert compute_snr(outputs[0], target) > 20

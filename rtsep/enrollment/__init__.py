@@ -1,1 +1,0 @@
-"""Learn a voice from recordings of one talker, or from what a stream has heard."""

@@ -1,1 +1,0 @@
-"""The gate turns the outputs of the refiner and the tracker into two gains."""

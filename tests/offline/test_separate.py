@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from rtsep.multitrack import separation
 
 import rtsep
 from rtsep.evaluation.measures import compute_si_sdr, compute_snr, mix_at_ratio
+from rtsep.offline.tracks import separation
 
 
 def test_offline_beats_streaming_against_a_talker_of_the_same_sex(target, colleague):

@@ -56,7 +56,7 @@ def _add_service_actions(parser: argparse.ArgumentParser) -> None:
     install = add_command(actions, "install", "run `rtsep live --virtual-mic --on-demand` now and at every login")
     _add_microphone_arguments(install)
     install.set_defaults(virtual_mic=True, on_demand=True)
-    install.set_defaults(input=None, stream_number=None, output=None, output_device=None, duration=None)
+    install.set_defaults(input=None, track=None, output=None, output_device=None, duration=None)
     add_command(actions, "uninstall", "stop the service and remove it")
     add_command(actions, "status", "show whether the service is installed and running")
 

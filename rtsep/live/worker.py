@@ -13,7 +13,7 @@ from contextlib import ExitStack
 from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from rtsep.errors import RtsepError
 from rtsep.live.audio.devices import Device, find_device, terminate_portaudio
@@ -33,9 +33,6 @@ from rtsep.live.messages import (
 )
 from rtsep.live.process import override_environment
 from rtsep.live.voice_watcher import VoiceWatcher
-
-if TYPE_CHECKING:
-    pass
 
 DRAIN_SECONDS = 0.15  # for the end of the output to play
 FEEDBACK_NOTICE = Notice("The loudspeaker is feeding the microphone, so the output is muted for now. Use headphones.")

@@ -5,11 +5,12 @@ import os
 import signal
 import subprocess
 import sys
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import psutil
 import pytest
 
+from rtsep.live.scheduling.realtime import is_realtime
 from tests.live import rig
 from tests.live.conftest import require_programs
 from tests.live.realtime_kit import DAEMON_PATH, USER_ID, USER_LAUNCHER, run_realtime_kit
@@ -50,8 +51,11 @@ def list_realtime_threads(live):
     """The ids of the real-time threads in all of the command's processes."""
     parent = psutil.Process(live.process.pid)
     assert parent.uids().real == USER_ID != 0
-    thread_ids = [thread.id for process in (parent, *parent.children()) for thread in process.threads()]
-    return [thread_id for thread_id in thread_ids if os.sched_getparam(thread_id).sched_priority]
+    thread_ids = [thread.id for thread in parent.threads()]
+    for child in parent.children():
+        with suppress(psutil.NoSuchProcess):  # `pactl` exits within milliseconds
+            thread_ids += [thread.id for thread in child.threads()]
+    return [thread_id for thread_id in thread_ids if is_realtime(thread_id)]
 
 
 def wait_for_priority(server, expected):

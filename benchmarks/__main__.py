@@ -14,6 +14,7 @@ SECTIONS = (
     "robustness",
     "words",
     "agents",
+    "openings",
     "diarization",
     "interfaces",
     "live",

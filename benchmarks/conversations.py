@@ -33,7 +33,7 @@ def _detect_speech(samples: Samples) -> NDArray[np.bool]:
 
 def read_speaker(directory: Path) -> tuple[Samples, NDArray[np.bool]]:
     """All of a speaker's recordings, which come from two sessions, and the 10 ms frames that hold speech."""
-    recordings = [load_speech(path) for path in sorted(directory.glob("*.flac"))]
+    recordings = [load_speech(path) for path in sorted(directory.iterdir()) if path.suffix in (".flac", ".opus")]
     recordings = [samples[: len(samples) // HOP_SAMPLES * HOP_SAMPLES] for samples in recordings]
     return np.concatenate(recordings), np.concatenate([_detect_speech(samples) for samples in recordings])
 
@@ -57,9 +57,9 @@ def create_conversation(
     index = -1
     end = 0
     while end < frame_count - frames_per_second:
-        index = int(rng.choice([other for other in range(len(speakers)) if other != index]))
+        index = int(rng.choice([other for other in range(len(speakers)) if other != index] or [0]))
         samples, speech_frames = speakers[index]
-        needs_overlap = (is_speech.sum(0) > 1).sum() < OVERLAP_SHARE * is_speech.any(0).sum()
+        needs_overlap = len(speakers) > 1 and (is_speech.sum(0) > 1).sum() < OVERLAP_SHARE * is_speech.any(0).sum()
         gap_seconds = -rng.uniform(*OVERLAP_SECONDS) if needs_overlap else rng.uniform(*GAP_SECONDS)
         start = max(end + int(gap_seconds * frames_per_second), 0)
         frames = offsets[index] + np.arange(int(rng.uniform(*TURN_SECONDS) * frames_per_second))

@@ -13,16 +13,22 @@ from pyannote.metrics.diarization import DiarizationErrorRate
 from scipy.optimize import linear_sum_assignment
 
 import rtsep
-from benchmarks.conversations import create_conversation
+from benchmarks.conversations import Conversation, create_conversation
 from benchmarks.corpus import Corpus, format_mean_and_worst, load_speech, print_header, print_row
 from rtsep.cli import main
+from rtsep.config import resolve_speaker_model
 from rtsep.constants import SAMPLE_RATE
-from rtsep.offline.speakers.clustering import cluster_windows
-from rtsep.offline.speakers.windows import embed_windows
+from rtsep.dsp.telephone import apply_telephone_band
+from rtsep.offline.speakers.discovery import find_speakers
+from rtsep.samples import Samples
 
 COLLAR_SECONDS = 0.25  # pyannote.metrics centres it on each boundary
-CONVERSATION_COUNT = 10
-CONVERSATION_SECONDS = 300
+CONDITIONS = ("dry", "room", "telephone")
+COUNTED_CONVERSATIONS = 20
+SCORED_CONVERSATIONS = 3
+SPEAKER_SECONDS = 25  # of a conversation, for each speaker
+BLOCK_SECONDS = 300  # of a long recording
+BACKCHANNEL_SECONDS = 0.4
 TURN_SECONDS = 4
 _ERROR_KEYS = ("missed detection", "false alarm", "confusion")
 
@@ -51,46 +57,69 @@ def _get_room(corpus: Corpus, index: int) -> list[Path]:
     return sorted(corpus.directory.glob(f"rooms/dev/{('arroyo', 'colonial')[index // 2 % 2]}*")) * 2
 
 
-def _measure_conversations(corpus: Corpus, has_room: bool) -> None:
-    print_header("Voices", "Speakers", "Found", "Error %", "Missed", "False", "Confused")
-    rows = []
-    for index in range(CONVERSATION_COUNT):
-        rng = np.random.default_rng(index)
-        speakers = _draw_speakers(corpus, index, 2 + index * 4 // CONVERSATION_COUNT, rng)
-        room = _get_room(corpus, index) if has_room else None
-        conversation = create_conversation(speakers, CONVERSATION_SECONDS, rng, room)
-        turns, voices = rtsep.diarize(conversation.sources.sum(0), SAMPLE_RATE)
-        errors = score_turns(conversation.turns, turns, CONVERSATION_SECONDS)
-        print_row(speakers[0].parent.name, len(speakers), len(voices), *errors)
-        rows.append([len(voices) == len(speakers), *errors])
-    print_row("mean", "", f"{sum(row[0] for row in rows)} of {len(rows)} right", *np.mean(rows, 0)[1:])
-
-
-def measure_dry(corpus: Corpus) -> None:
-    """five-minute conversations of 2 to 5 voices with 10% overlap; diarisation error"""
-    _measure_conversations(corpus, has_room=False)
-
-
-def measure_room(corpus: Corpus) -> None:
-    """the same conversations, with each speaker at a measured position in one home"""
-    _measure_conversations(corpus, has_room=True)
+def _create_case(corpus: Corpus, index: int, speaker_count: int, condition: str) -> tuple[Conversation, Samples]:
+    rng = np.random.default_rng(index)
+    speakers = _draw_speakers(corpus, index, speaker_count, rng)
+    room = _get_room(corpus, index) if condition == "room" else None
+    conversation = create_conversation(speakers, SPEAKER_SECONDS * speaker_count, rng, room)
+    mixture = conversation.sources.sum(0)
+    return conversation, apply_telephone_band(mixture) if condition == "telephone" else mixture
 
 
 def measure_count(corpus: Corpus) -> None:
-    """how many of 48 other conversations, half of them in a room, get each count, by MERGE_SIMILARITY"""
-    thresholds = np.arange(0.3, 0.91, 0.04)
-    errors = []
-    for index in range(48):
-        rng = np.random.default_rng(100 + index)
-        speakers = _draw_speakers(corpus, index, 2 + index // 2 % 4, rng)
-        conversation = create_conversation(
-            speakers, CONVERSATION_SECONDS, rng, _get_room(corpus, index) if index >= 24 else None
-        )
-        embeddings = embed_windows([conversation.sources.sum(0)], SAMPLE_RATE).embeddings
-        errors.append([len(cluster_windows(embeddings, None, threshold)) - len(speakers) for threshold in thresholds])
-    print_header("MERGE_SIMILARITY", "Too few", "Right", "Too many")
-    for threshold, signs in zip(thresholds, np.sign(errors).T, strict=True):
-        print_row(threshold, *np.bincount(signs + 1, minlength=3))
+    """how many conversations of 1 to 5 voices get each count"""
+    print_header("Condition", "Too few", "Right", "Too many")
+    for condition in CONDITIONS:
+        errors = []
+        for index in range(COUNTED_CONVERSATIONS):
+            conversation, mixture = _create_case(corpus, 100 + index, 1 + index % 5, condition)
+            speakers = find_speakers([mixture].copy, SAMPLE_RATE, resolve_speaker_model(None), None, {}, 1)
+            errors.append(len(speakers.voices if speakers else ()) - len({turn[2] for turn in conversation.turns}))
+        print_row(condition, *np.bincount(np.sign(errors) + 1, minlength=3))
+
+
+def measure_error(corpus: Corpus) -> None:
+    """conversations of 2 to 5 voices with 10% overlap; diarisation error"""
+    print_header("Condition", "Speakers", "Found", "Error %", "Missed", "False", "Confused")
+    for condition in CONDITIONS[:2]:
+        rows = []
+        for index in range(SCORED_CONVERSATIONS):
+            conversation, mixture = _create_case(corpus, index, 2 + index % 4, condition)
+            turns, voices = rtsep.diarize(mixture, SAMPLE_RATE)
+            rows.append(score_turns(conversation.turns, turns, len(mixture) / SAMPLE_RATE))
+            print_row(condition, len(conversation.sources), len(voices), *rows[-1])
+        print_row(condition, "mean", "", *np.mean(rows, 0))
+
+
+def create_backchannels(speech: list[Samples]) -> tuple[Samples, list[tuple[int, slice]]]:
+    """Two speakers' sources (2, samples) in four 8 s turns, and the listener and span of two backchannels in each."""
+    turn_samples, length = 8 * SAMPLE_RATE, round(BACKCHANNEL_SECONDS * SAMPLE_RATE)
+    sources = np.zeros((2, 4 * turn_samples), np.float32)
+    backchannels = []
+    for turn in range(4):
+        listener, start = 1 - turn % 2, turn * turn_samples
+        sources[turn % 2, start : start + turn_samples] = speech[turn % 2][turn // 2 * turn_samples :][:turn_samples]
+        clips = speech[listener][2 * turn_samples :][: 20 * length].reshape(-1, length)
+        for number in range(2):
+            span = slice(offset := start + (2 + 3 * number) * SAMPLE_RATE, offset + length)
+            sources[listener, span] = clips[np.argsort(-clips.var(1))[2 + turn // 2 * 2 + number]]
+            backchannels.append((listener, span))
+    return sources, backchannels
+
+
+def measure_backchannels(corpus: Corpus) -> None:
+    """0.4 s of the listener's speech within a turn; how many keep half their amplitude on the right track"""
+    gains = []
+    for index, pair in enumerate(corpus.list_pairs()[::5]):
+        sources, backchannels = create_backchannels([load_speech(speaker / "enrol.flac") for speaker in pair])
+        path = corpus.scratch_directory / f"backchannels-{index}.wav"
+        soundfile.write(path, sources.sum(0), SAMPLE_RATE, "FLOAT")
+        main(["separate", str(path), "--split", str(path.with_suffix("")), "--speakers", "2"])
+        tracks = [soundfile.read(track)[0] for track in sorted(path.with_suffix("").iterdir())]
+        for listener, span in backchannels:
+            gains.append(tracks[listener][span] @ sources[listener, span] / np.square(sources[listener, span]).sum())
+    print_header("Backchannels", "On their track")
+    print_row(len(gains), sum(gain >= 0.5 for gain in gains))
 
 
 def measure_tracks(corpus: Corpus) -> None:
@@ -132,13 +161,13 @@ def measure_meeting(corpus: Corpus) -> None:
         print_row(speaker_count, len(voices), *score_turns(reference, turns, len(samples) / SAMPLE_RATE))
 
 
-def _measure_split_time(corpus: Corpus, hours: int) -> None:
+def _measure_split_time(corpus: Corpus, minutes: int) -> None:
     rng = np.random.default_rng(0)
     speakers = _draw_speakers(corpus, 0, 3, rng)
-    path = corpus.scratch_directory / f"{hours}-hours.wav"
+    path = corpus.scratch_directory / f"{minutes}-minutes.wav"
     with soundfile.SoundFile(path, "w", SAMPLE_RATE, 1) as file:
-        for _ in range(hours * 3600 // CONVERSATION_SECONDS):
-            file.write(create_conversation(speakers, CONVERSATION_SECONDS, rng).sources.sum(0))
+        for _ in range(minutes * 60 // BLOCK_SECONDS):
+            file.write(create_conversation(speakers, BLOCK_SECONDS, rng).sources.sum(0))
     command = [
         sys.executable,
         "-m",
@@ -158,14 +187,22 @@ def _measure_split_time(corpus: Corpus, hours: int) -> None:
     print_row(track_count, time.perf_counter() - start_time, user_seconds + system_seconds, peak_kib / 1024)
 
 
+def measure_minutes(corpus: Corpus) -> None:
+    """`separate --split --jobs 2` on five minutes of three speakers"""
+    _measure_split_time(corpus, 5)
+
+
 def measure_hour(corpus: Corpus) -> None:
-    """`separate --split --jobs 2` on an hour of three speakers"""
-    _measure_split_time(corpus, 1)
+    """the same on an hour"""
+    _measure_split_time(corpus, 60)
 
 
-def measure_two_hours(corpus: Corpus) -> None:
-    """the same on two hours"""
-    _measure_split_time(corpus, 2)
-
-
-PARTS = measure_dry, measure_room, measure_count, measure_tracks, measure_meeting, measure_hour, measure_two_hours
+PARTS = (
+    measure_count,
+    measure_error,
+    measure_backchannels,
+    measure_tracks,
+    measure_meeting,
+    measure_minutes,
+    measure_hour,
+)

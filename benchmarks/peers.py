@@ -3,38 +3,38 @@
 import os
 
 import numpy as np
+import soundfile
 
 from benchmarks.corpus import Corpus, format_mean_and_worst, load_speech, print_header, print_row
-from benchmarks.systems import SYSTEMS
+from benchmarks.scorecards.conversation import build_stream
+from benchmarks.systems import SYSTEMS, Reply
 from rtsep.constants import SAMPLE_RATE
 from rtsep.evaluation.measures import compute_si_sdr, mix_at_ratio
 
-SPEED_SECONDS = 40
+SPEED_STREAM_COUNT = 3
 
 
 def measure_speed(corpus: Corpus) -> None:
-    """one 10 ms hop on one core, the systems alternating every second; delay of the signal; memory of a process"""
-    enrollment_path = corpus.list_pairs()[1][0] / "enrol.flac"
-    mixture = corpus.create_conversation(SPEED_SECONDS)[1]
-    hops = {name: system.split_hops(mixture) for name, system in SYSTEMS.items()}
-    hop_times_ms: dict[str, list[float]] = {name: [] for name in SYSTEMS}
-    memory_mib = {}
+    """CPU ms for each 10 ms of the conversation scorecard's streams, on one core, by turns of a second"""
+    enrollment_path = corpus.scratch_directory / "enrollment.wav"
+    replies: dict[str, list[Reply]] = {name: [] for name in SYSTEMS}
     for system in SYSTEMS.values():
         os.sched_setaffinity(system.process.pid, {max(os.sched_getaffinity(0))})
-    for second in range(SPEED_SECONDS):
-        for name, system in SYSTEMS.items():
-            reply = system.process_hops(hops[name][100 * second :][:100], None if second else enrollment_path)
-            hop_times_ms[name] += reply.hop_times_ms
-            memory_mib[name] = reply.memory_mib
-    print_header("", "Enrols", "Median ms", "p99 ms", "Against rtsep", "Delay ms", "MiB")
+    for index in range(SPEED_STREAM_COUNT):
+        stream = build_stream("shared-room", corpus.directory, corpus.speakers, 7 * index)
+        soundfile.write(enrollment_path, stream.enrollment, SAMPLE_RATE, "FLOAT")
+        hops = {name: system.split_hops(stream.mixture) for name, system in SYSTEMS.items()}
+        for second in range(len(stream.mixture) // SAMPLE_RATE):
+            for name, system in SYSTEMS.items():
+                reply = system.process_hops(hops[name][100 * second :][:100], None if second else enrollment_path)
+                replies[name].append(reply)
+    print_header("", "A hop, median", "A hop, p99", "All threads, mean", "Delay ms", "MiB")
     for name, system in SYSTEMS.items():
-        median, p99 = np.percentile(hop_times_ms[name], (50, 99))
-        ratio = median / np.median(hop_times_ms["rtsep"])
-        delay_ms = (
-            1000 * system.separate(enrollment_path, load_speech(enrollment_path)[: 5 * SAMPLE_RATE])[1] / SAMPLE_RATE
-        )
-        enrolls = "yes" if system.takes_enrollment else "no"
-        print_row(name, enrolls, f"{median:.3f}", f"{p99:.3f}", f"{ratio:.1f}x", delay_ms, memory_mib[name])
+        hop_times_ms = np.concatenate([reply.hop_times_ms for reply in replies[name]])
+        cpu_ms = 1000 * sum(reply.cpu_seconds for reply in replies[name]) / len(hop_times_ms)
+        delay_samples = system.separate(enrollment_path, load_speech(enrollment_path)[: 5 * SAMPLE_RATE])[1]
+        times = (f"{ms:.3f}" for ms in (*np.percentile(hop_times_ms, (50, 99)), cpu_ms))
+        print_row(name, *times, 1000 * delay_samples / SAMPLE_RATE, replies[name][-1].memory_mib)
 
 
 def measure_quality(corpus: Corpus) -> None:

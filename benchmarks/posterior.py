@@ -10,7 +10,7 @@ import psutil
 import rtsep
 from benchmarks.corpus import Corpus, enroll_voice, print_header, print_row
 from rtsep.constants import BIN_COUNT, HOP_SAMPLES, METHODS, SAMPLE_RATE
-from rtsep.enrollment import EnrollmentAudio
+from rtsep.enrollment.recordings import EnrollmentAudio
 from rtsep.evaluation.measures import load_demo_audio
 from rtsep.samples import Samples
 

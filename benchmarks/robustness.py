@@ -8,13 +8,13 @@ from pathlib import Path
 import numpy as np
 import psutil
 from numpy.typing import NDArray
+from rtsep.io.turns import TurnDetector
 from scipy.signal import butter, fftconvolve, resample_poly, sosfilt
 
 import rtsep
 from benchmarks.corpus import Corpus, enroll_voice, format_mean_and_worst, load_speech, print_header, print_row
 from rtsep.constants import HOP_SAMPLES, SAMPLE_RATE
 from rtsep.evaluation.measures import compute_si_sdr, compute_snr, mix_at_ratio
-from rtsep.files.turns import TurnDetector
 from rtsep.io.reading import read_recording
 from rtsep.samples import Samples
 

@@ -19,10 +19,30 @@ from numpy.typing import NDArray
 type ProcessHop = Callable[[NDArray[np.float32]], NDArray[np.float32]]
 
 
-def start_rtsep(enrollment_path: Path) -> ProcessHop:
-    import rtsep
+class RtsepStream:
+    """`finish_hop` runs the tracker's share, which a live stream does on another thread."""
 
-    return rtsep.Separator(rtsep.enroll(*soundfile.read(enrollment_path))).process
+    def __init__(self, enrollment_path: Path, speaker_model: str | None) -> None:
+        import rtsep
+
+        audio, sample_rate = soundfile.read(enrollment_path)
+        voice = rtsep.enroll(audio, sample_rate, speaker_model=speaker_model)
+        self._separator = rtsep.Separator(voice, speaker_model=speaker_model)
+
+    def __call__(self, hop: NDArray[np.float32]) -> NDArray[np.float32]:
+        return self._separator.process(hop)
+
+    def finish_hop(self) -> None:
+        assert self._separator._engine.tracker_worker
+        self._separator._engine.tracker_worker.process_segments()
+
+
+def start_rtsep(enrollment_path: Path) -> ProcessHop:
+    return RtsepStream(enrollment_path, None)
+
+
+def start_rtsep_bundled(enrollment_path: Path) -> ProcessHop:
+    return RtsepStream(enrollment_path, "bundled")
 
 
 def start_voicefilter(enrollment_path: Path) -> ProcessHop:
@@ -74,7 +94,7 @@ def start_silero(_: Path) -> ProcessHop:
 
 
 def serve_requests(start_stream: Callable[[Path], ProcessHop]) -> None:
-    """A request is (an enrolment's path to start a new stream, or None; hops). A reply is (output, times, MiB)."""
+    """A request is (an enrolment's path to start a new stream, or None; hops). A reply is a `Reply`."""
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # some peers print
     while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
@@ -83,12 +103,18 @@ def serve_requests(start_stream: Callable[[Path], ProcessHop]) -> None:
             process_hop = start_stream(Path(enrollment_path))
         outputs = []
         hop_times_ms = []
+        cpu_start_time = time.process_time()
         for hop in hops:
-            start_time = time.perf_counter()
+            start_time = time.thread_time()
             output = process_hop(hop)
-            hop_times_ms.append(1000 * (time.perf_counter() - start_time))
+            hop_times_ms.append(1000 * (time.thread_time() - start_time))
             outputs.append(np.array(output))
-        pickle.dump((np.concatenate(outputs), hop_times_ms, psutil.Process().memory_info().rss >> 20), replies)
+            if isinstance(process_hop, RtsepStream):
+                process_hop.finish_hop()
+        cpu_seconds = time.process_time() - cpu_start_time
+        pickle.dump(
+            (np.concatenate(outputs), hop_times_ms, cpu_seconds, psutil.Process().memory_info().rss >> 20), replies
+        )
         replies.flush()
 
 

@@ -19,7 +19,7 @@ from rtsep.samples import Samples
 
 RECOGNIZER = "facebook/wav2vec2-base-960h"
 CALL_RECOGNIZER = "openai/whisper-tiny"
-TALKER_LEVELS_DB = (-5, -10, -15)
+TALKER_LEVELS_DB = (-5, -10)
 REPLY_SECONDS = 3  # between the caller's two turns, while the agent would answer
 
 type Process = Callable[[Samples], Samples]
@@ -72,8 +72,8 @@ def _transcribe_turns(turns: Sequence[Samples]) -> list[str]:
     return texts
 
 
-def _score_calls(corpus: Corpus, process: Process, talker_db: float) -> str:
-    """One cell of the table. The standard error is that of a ratio, with calls as the independent samples."""
+def _score_calls(corpus: Corpus, process: Process, talker_db: float) -> list[float]:
+    """One row of the table. The standard error is that of a ratio, with calls as the independent samples."""
     turns = []
     references = []
     for index, (speaker, other) in enumerate(corpus.list_pairs()):
@@ -88,17 +88,20 @@ def _score_calls(corpus: Corpus, process: Process, talker_db: float) -> str:
     for reference, texts in zip(references, batched(_transcribe_turns(turns), 2, strict=True), strict=True):
         result = jiwer.process_words(normalize_text(reference), normalize_text(" ".join(texts)))
         error_count = result.substitutions + result.deletions + result.insertions
-        counts.append((len(result.references[0]), error_count, result.insertions))
-    word_counts, error_counts, insertion_counts = np.transpose(counts) * 100 / sum(count[0] for count in counts)
+        counts.append((len(result.references[0]), error_count, result.insertions, result.deletions))
+    word_counts, error_counts, insertion_counts, deletion_counts = (
+        np.transpose(counts) * 100 / sum(count[0] for count in counts)
+    )
     error_rate = error_counts.sum()
     standard_error = np.std(error_counts - error_rate * word_counts / 100, ddof=1) * np.sqrt(len(counts))
-    return f"{error_rate:.1f} ± {standard_error:.1f} ({insertion_counts.sum():.1f})"
+    return [error_rate, standard_error, insertion_counts.sum(), deletion_counts.sum()]
 
 
 def _print_call_table(corpus: Corpus, systems: dict[str, Process], levels_db: Sequence[float]) -> None:
-    print_header("", *(f"Talker at {level_db} dB" for level_db in levels_db))
+    print_header("", "The talker, dB", "Word errors, %", "Standard error", "Inserted, %", "Deleted, %")
     for name, process in systems.items():
-        print_row(name, *(_score_calls(corpus, process, level_db) for level_db in levels_db))
+        for level_db in levels_db:
+            print_row(name, level_db, *_score_calls(corpus, process, level_db))
 
 
 def _run_peer(name: str, audio: Samples) -> Samples:
@@ -106,7 +109,7 @@ def _run_peer(name: str, audio: Samples) -> Samples:
 
 
 def measure_calls(corpus: Corpus) -> None:
-    """an unenrolled caller and a background talker: word errors in per cent ± standard error (of which insertions)"""
+    """an unenrolled caller and a background talker, through whisper-tiny"""
     separate = partial(rtsep.separate, sample_rate=SAMPLE_RATE, target=None)
     _print_call_table(corpus, {"rtsep": separate}, (-np.inf, *TALKER_LEVELS_DB))
 

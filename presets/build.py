@@ -8,14 +8,14 @@ import numpy as np
 import soundfile
 
 from rtsep.constants import SAMPLE_RATE
-from rtsep.enrollment import enroll
+from rtsep.enrollment.recordings import enroll
 from rtsep.samples import Samples, to_float
 
 ROOT = Path(__file__).parents[1]
 PRESET_SOURCES = {"speakerA": "en_US_f_Allison", "speakerB": "it_IT_m_Carlo"}
 TEST_SOURCES = {"speakerC": "fr_CA_f_June", "speakerD": "ru_RU_f_IvrvoiceRU"}
 TEST_PROMPTS = ("vm-intro", "conf-onlyperson")  # for the demo, the self-test and the tests; no voice is fitted to them
-ENROLLMENT_PROMPT = "demo-congrats"  # the tests' own enrolments
+ENROLLMENT_PROMPT = "demo-congrats"  # for a pretrained speaker model, and for the tests' own enrolments
 ENROLLMENT_SECONDS = 12
 NON_SPEECH_PROMPTS = ("silence/", "beep", "tone", "monkeys", "confbridge-join", "confbridge-leave")
 PRESET_COMPONENT_COUNT = 256
@@ -48,9 +48,10 @@ def main() -> None:
         soundfile.write(clip_directory / f"{name}.flac", decode_prompts(directory, [*TEST_PROMPTS]), SAMPLE_RATE)
         if name in PRESET_SOURCES:
             clip = decode_prompts(directory, [ENROLLMENT_PROMPT])[: ENROLLMENT_SECONDS * SAMPLE_RATE]
-            soundfile.write(ROOT / f"tests/data/{name}-enrolment.flac", clip, SAMPLE_RATE)
+            soundfile.write(clip_directory / f"{name}-enrolment.flac", clip, SAMPLE_RATE)
             audio = decode_prompts(directory, list_enrollment_prompts(directory))
-            enroll(audio, SAMPLE_RATE, PRESET_COMPONENT_COUNT).save(path := clip_directory / f"{name}.voice")
+            path = clip_directory / f"{name}.voice"
+            enroll(audio, SAMPLE_RATE, PRESET_COMPONENT_COUNT, speaker_model="bundled").save(path)
             path.chmod(0o644)
             print(f"{name}: enrolled on {len(audio) / SAMPLE_RATE / 60:.1f} min")
 

@@ -7,10 +7,9 @@ from rtsep.errors import RtsepError
 
 if TYPE_CHECKING:
     from rtsep.api import Separator, process_batch, warm_up
-    from rtsep.enrollment import enroll
+    from rtsep.enrollment.recordings import enroll
     from rtsep.equations import Posterior, posterior
-    from rtsep.offline.api import diarize
-    from rtsep.offline.one_shot import separate
+    from rtsep.offline.api import diarize, separate
     from rtsep.voices.store import load_voice
     from rtsep.voices.voice import Voice
 
@@ -34,10 +33,10 @@ _MODULES_BY_NAME = {
     "process_batch": "rtsep.api",
     "warm_up": "rtsep.api",
     "diarize": "rtsep.offline.api",
-    "enroll": "rtsep.enrollment",
+    "enroll": "rtsep.enrollment.recordings",
     "Posterior": "rtsep.equations",
     "posterior": "rtsep.equations",
-    "separate": "rtsep.offline.one_shot",
+    "separate": "rtsep.offline.api",
     "load_voice": "rtsep.voices.store",
     "Voice": "rtsep.voices.voice",
 }

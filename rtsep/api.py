@@ -10,13 +10,16 @@ from typing import Any, overload
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from rtsep.config import VoiceLike, Voices, create_config, validate_hangover, validate_strength
+from rtsep.config import VoiceLike, Voices, create_config, resolve_target, validate_hangover, validate_strength
 from rtsep.constants import SAMPLE_RATE
+from rtsep.dsp.frontend import analyze_recording
 from rtsep.dsp.speech_flag import HANGOVER_SECONDS
 from rtsep.engine import Batch, Engine, process, process_blocks
-from rtsep.enrollment import export_caller_voice, extend_voice_from_stream
+from rtsep.enrollment.streams import export_caller_voice, extend_voice_from_stream
 from rtsep.errors import RtsepError
 from rtsep.samples import Samples, from_float, read_pcm_bytes, to_float, validate_sample_rate
+from rtsep.speaker.embedding import embed_speech_frames
+from rtsep.speaker.model_files import SpeakerModelLike
 from rtsep.voices.voice import Voice
 
 DEFAULT_HANGOVER_MS = 1000 * HANGOVER_SECONDS
@@ -43,12 +46,14 @@ class Separator:
     """Keeps `target` in a stream of mono audio, `latency_samples` late.
 
     target, others: each a Voice, a voice's name or its path. Unknown talkers need no entry in `others`.
-        With None as the target, it passes the first seconds of speech, enrols that talker and then keeps them.
+        With None as the target, it keeps the caller, and whoever is as near the microphone.
     method: "refined" (the default), or one of the paper's: "soft-mask", "log-soft-mask", "mmse", "maxvq".
     top_n: how many combinations of components the posterior keeps; 0 keeps them all. By default 32, or 8 if refined.
     paper: the paper's own setting: no level tracking, tempering, transitions or pruning. It defaults to "soft-mask".
     strength: the share of the others' amplitude that is removed; 0 returns the input, delayed.
     hangover_ms: how long `is_speaking` stays set after the target stops.
+    speaker_model: the path of an ONNX file, or "bundled". By default $RTSEP_SPEAKER_MODEL, or else the downloaded one.
+    realtime: never wait for the speaker model. Its late results apply when they come, so the output depends on timing.
 
     Separators are independent and release the GIL. Concurrent calls on one separator wait for each other.
     """
@@ -64,10 +69,12 @@ class Separator:
         paper: bool = False,
         strength: float = 1.0,
         hangover_ms: float = DEFAULT_HANGOVER_MS,
+        speaker_model: SpeakerModelLike = None,
+        realtime: bool = False,
     ) -> None:
         sample_rate = validate_sample_rate(sample_rate)
         self._lock = threading.Lock()  # the kernels run without the GIL and check no bounds
-        self._config = create_config(target, others, method, top_n, paper, strength)
+        self._config = create_config(target, others, method, top_n, paper, strength, speaker_model, realtime)
         self._engine = Engine(self._config, sample_rate)
         self.hangover_ms = hangover_ms
         self.process(np.zeros(0, np.float32))  # loads the kernels now, so that the first block has no extra delay
@@ -89,6 +96,11 @@ class Separator:
     def latency_samples(self) -> int:
         """How far the output lags the input."""
         return self._engine.latency_samples
+
+    @property
+    def speaker_model(self) -> str | None:
+        """The speaker model in use: its path, or "bundled". None with the paper's methods."""
+        return self._engine.speaker_model_name
 
     @property
     def presence(self) -> float:
@@ -160,8 +172,7 @@ class Separator:
     def set_target(self, target: VoiceLike | None) -> None:
         """Keep another voice from the next frame on, with a crossfade. None enrols whoever speaks next."""
         with self._lock:
-            config = self._config
-            config = create_config(target, config.others, config.method, config.top_n, config.paper)
+            config = replace(self._config, target=resolve_target(target))
             engine = Engine(config, self.sample_rate)
             engine.continue_stream(self._engine)
             self._config = config
@@ -189,10 +200,11 @@ def process_batch(blocks: Mapping[Separator, ArrayLike]) -> dict[Separator, Any]
         process_blocks(batch, samples, output)
         for separator, block_format in zip(blocks, block_formats, strict=True):
             separator._block_format = block_format
-    outputs = map(_convert_output, np.split(output, batch.offsets[1:-1]), block_formats, strict=True)
+    outputs = map(_convert_output, np.split(output, batch.starts[1:-1]), block_formats, strict=True)
     return dict(zip(blocks, outputs, strict=True))
 
 
 def warm_up() -> None:
     """Compile the engine, or load it from the cache, and load the weights, so that no later `Separator` has to."""
     process_batch({Separator(None): b""})
+    embed_speech_frames(analyze_recording(np.zeros(0, np.float32), SAMPLE_RATE))

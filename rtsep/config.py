@@ -9,6 +9,8 @@ from itertools import islice
 
 from rtsep.constants import MAX_OTHERS, METHODS, REFINED_TOP_N, TOP_N
 from rtsep.errors import RtsepError
+from rtsep.speaker.model_files import BUNDLED, SpeakerModelLike, locate_speaker_model
+from rtsep.speaker.models import SpeakerModel, load_speaker_model
 from rtsep.voices.background import is_background_voice, load_background_voice
 from rtsep.voices.store import load_voice
 from rtsep.voices.voice import Voice
@@ -50,6 +52,18 @@ def resolve_other_voices(others: Voices | None) -> list[Voice]:
     return [resolve_voice(voice, "Each item of others") for voice in voices or [load_background_voice()]]
 
 
+def resolve_speaker_model(speaker_model: SpeakerModel | SpeakerModelLike) -> SpeakerModel:
+    if isinstance(speaker_model, SpeakerModel):
+        return speaker_model
+    return load_speaker_model(locate_speaker_model(speaker_model))
+
+
+def validate_flag(value: bool, parameter_name: str) -> bool:
+    if value not in (True, False):
+        raise RtsepError(f"{parameter_name} must be True or False, not {value!r}.")
+    return bool(value)
+
+
 def validate_top_n(top_n: int) -> int:
     if not isinstance(top_n, numbers.Integral) or top_n < 0:
         raise RtsepError(f"top_n must be a whole number, or 0 for every pair, not {top_n!r}.")
@@ -76,6 +90,8 @@ class Config:
     top_n: int
     paper: bool
     strength: float
+    speaker_model: SpeakerModel
+    is_realtime: bool = False  # a late result of the tracker applies when it comes, instead of being waited for
     expects_unknown_talkers: bool = True  # talkers who are neither `target` nor in `others`
 
 
@@ -86,9 +102,10 @@ def create_config(
     top_n: int | None = None,
     paper: bool = False,
     strength: float = 1.0,
+    speaker_model: SpeakerModel | SpeakerModelLike = None,
+    realtime: bool = False,
 ) -> Config:
-    if paper not in (True, False):
-        raise RtsepError(f"paper must be True or False, not {paper!r}.")
+    paper = validate_flag(paper, "paper")
     method = str(method or ("soft-mask" if paper else "refined")).lower()
     if method not in METHODS:
         raise RtsepError(f"No method {method!r}. Choose from {', '.join(METHODS)}.")
@@ -98,7 +115,14 @@ def create_config(
         top_n = REFINED_TOP_N if method == "refined" else TOP_N
     top_n = 0 if paper else validate_top_n(top_n)
     return Config(
-        resolve_target(target), resolve_other_voices(others), method, top_n, bool(paper), validate_strength(strength)
+        resolve_target(target),
+        resolve_other_voices(others),
+        method,
+        top_n,
+        paper,
+        validate_strength(strength),
+        resolve_speaker_model(speaker_model if method == "refined" else BUNDLED),
+        validate_flag(realtime, "realtime"),
     )
 
 

@@ -2,6 +2,7 @@
 
 import math
 from functools import cache
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,9 @@ from rtsep.dsp.synthesis import (
     overlap_add_frame,
     track_high_band_scale,
 )
+from rtsep.gate.network import Gate, apply_gate, refresh_target
+from rtsep.gate.voice_features import VoiceFeatures
+from rtsep.gate.voice_stage import VoiceStage, clear_voice_stage
 from rtsep.inference.estimates import Estimates, compute_estimates
 from rtsep.inference.gains import MAX_VQ, MMSE, REFINED, apply_paper_gains
 from rtsep.inference.max_vq import compute_max_vq_mask
@@ -29,10 +33,14 @@ from rtsep.native.jit import c_function, entry, kernel
 from rtsep.native.structs import Complexes, Floats, Ints, Struct, zeros
 from rtsep.refiner.band_edge import extrapolate_band_edge
 from rtsep.refiner.stream import Refiner, append_past_spectrum, refine_frame
+from rtsep.refiner.stream_enrollment import StreamEnrollment, enroll_frame, follow_caller
 from rtsep.speaker.embedding import pool_embeddings
 from rtsep.speaker.encoder import SpeakerEncoder, encode_frame
-from rtsep.speaker.gate import Gate, apply_gate
-from rtsep.speaker.stream_enrollment import StreamEnrollment, enroll_frame, pass_uncertain_input
+from rtsep.tracker.frames import FrameTracker, append_frame, score_frame
+from rtsep.tracker.segments import get_applied_segment, is_result_due
+from rtsep.tracker.tracker import Tracker
+from rtsep.tracker.verifier import is_narrowband_voice
+from rtsep.tracker.worker import TrackerWorker
 from rtsep.voices.background import is_background_voice, load_background_voice
 
 CROWD_LEVEL_EXPONENT = 1.5  # each of n other talkers is modelled at n^-1.5 of the mixture's power
@@ -44,11 +52,13 @@ class Engine(Struct):
     method: int  # an index into METHODS
     front_end: FrontEnd
     estimates: Estimates
-    idle_tracker: IdleTracker  # this and the next four: for REFINED only
+    idle_tracker: IdleTracker  # this and the next five: for REFINED only
     speaker_encoder: SpeakerEncoder
+    frame_tracker: FrameTracker
     refiner: Refiner
     refined_spectrum: Complexes  # (REFINER_BIN_COUNT,)
     gate: Gate
+    waits_for_tracker: int  # its results then apply at fixed frames
     is_enrolling: int  # no target was given
     enrollment: StreamEnrollment  # only if is_enrolling
     target_spectrum: Complexes  # (BIN_COUNT,)
@@ -69,14 +79,20 @@ class Engine(Struct):
         self.front_end = FrontEnd(sample_rate, fixed_level)
         search = Search(talkers, 1.0 if config.paper else TEMPER, top_n)
         self.estimates = Estimates(search, is_exact=config.paper, with_mmse=self.method == MMSE)
+        self.tracker_worker: TrackerWorker | None = None
         if self.method == REFINED:
             self.idle_tracker = IdleTracker()
             self.speaker_encoder = SpeakerEncoder()
             embeddings = np.stack([pool_embeddings([config.target]), pool_embeddings(config.others)])
             is_enrolled = not self.is_enrolling, not is_background_voice(config.others[0])
-            self.refiner = Refiner(talkers, is_enrolled, embeddings)
+            self.refiner = Refiner(talkers, is_enrolled)
             self.refined_spectrum = zeros(REFINER_BIN_COUNT, dtype=np.complex128)
-            self.gate = Gate(talkers, embeddings, self.speaker_encoder)
+            self.frame_tracker = FrameTracker()
+            tracker = Tracker(None if self.is_enrolling else config.target, config.others, config.speaker_model)
+            self.tracker_worker = TrackerWorker(tracker, self.frame_tracker.queue)
+            self.waits_for_tracker = not config.is_realtime
+            features = VoiceFeatures(talkers, self.speaker_encoder, is_narrowband_voice(config.target))
+            self.gate = Gate(VoiceStage(features, embeddings), not self.is_enrolling, tracker.model.is_pretrained)
         if self.is_enrolling:
             self.enrollment = StreamEnrollment()
         self.speech_flag = SpeechFlag()
@@ -84,8 +100,17 @@ class Engine(Struct):
         self.synthesis = Synthesis(sample_rate, config.strength)
         self.latency_samples = compute_latency_samples(self.front_end, self.synthesis)
 
+    def __getstate__(self) -> dict[str, Any]:
+        if self.tracker_worker:
+            self.tracker_worker.process_segments()  # it then has nothing to change until the engine runs again
+        return super().__getstate__() | {"tracker_worker": self.tracker_worker}
+
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state | {"frame_function_address": _compile_frame_function().address})
+
+    @property
+    def speaker_model_name(self) -> str | None:
+        return self.tracker_worker.tracker.model.name if self.tracker_worker else None
 
     def continue_stream(self, previous: Engine) -> None:
         """Take over the signal from an engine of the same rate. The overlap-add crossfades their outputs."""
@@ -97,8 +122,6 @@ class Engine(Struct):
 
     def set_sample_rate(self, sample_rate: int) -> None:
         """Restart the signal at another rate. The level and the voices are kept; the delayed tail is not."""
-        if self.is_enrolling and self.front_end.sample_rate < min(sample_rate, SAMPLE_RATE):
-            self.enrollment.selection.frame_count = 0  # the voice lacks the new band, so the input passes again
         tracker = self.front_end.tracker
         self.front_end = FrontEnd(sample_rate, self.front_end.fixed_level)
         self.front_end.tracker = tracker
@@ -110,15 +133,23 @@ class Engine(Struct):
 def _run_networks(engine: Engine) -> None:
     """Set target_spectrum and presence from the posterior."""
     front_end = engine.front_end
-    embedding = engine.speaker_encoder.embedding
-    encode_frame(engine.speaker_encoder, front_end.log_power)
-    refine_frame(engine.refiner, front_end, engine.estimates, embedding, engine.refined_spectrum)
-    apply_gate(engine.gate, front_end, engine.refiner, engine.refined_spectrum, engine.target_spectrum)
-    engine.presence = engine.gate.activity[0]
+    encoder = engine.speaker_encoder
+    tracker = engine.frame_tracker
+    gate = engine.gate
+    refiner = engine.refiner
+    refined = engine.refined_spectrum
+    encode_frame(encoder, front_end.log_power)
+    refine_frame(refiner, front_end, engine.estimates, encoder.embedding, tracker.log_odds, refined)
+    apply_gate(gate, front_end, refiner, tracker, engine.frame_count, refined, engine.target_spectrum)
+    engine.presence = gate.activity[0]
     if engine.is_enrolling:
-        enroll_frame(engine.enrollment, front_end, embedding, engine.target_spectrum, engine.refiner, engine.gate)
-        input_presence = pass_uncertain_input(engine.enrollment, front_end, embedding, engine.target_spectrum)
-        engine.presence = max(engine.presence, input_presence)
+        evidence = get_applied_segment(tracker.queue).evidence
+        if follow_caller(engine.enrollment, refiner, evidence.caller_number, evidence.caller_power):
+            clear_voice_stage(gate.voice_stage)
+        is_caller = evidence.is_caller != 0 and tracker.is_same_run != 0 and tracker.log_odds > 0
+        enroll_frame(engine.enrollment, refiner, front_end, encoder.embedding, is_caller)
+        refresh_target(gate, front_end, refiner, engine.enrollment.voice.embedding_sum)
+    append_frame(tracker, front_end, encoder, gate.kept_share, engine.frame_count)
 
 
 def _separate_frame(engine: Engine) -> None:
@@ -134,13 +165,12 @@ def _separate_frame(engine: Engine) -> None:
         compute_estimates(estimates, front_end.log_power)
     high_band_scale = 1.0
     if engine.method == REFINED:
+        score_frame(engine.frame_tracker, front_end, engine.frame_count)
         if not is_skipped:
             _run_networks(engine)
         append_past_spectrum(engine.refiner, front_end.spectrum)
         apply_idle_fade(engine.idle_tracker, engine.target_spectrum)
         high_band_scale = track_high_band_scale(engine.synthesis, engine.gate.activity[0], engine.gate.activity[1])
-        if engine.is_enrolling:
-            high_band_scale = max(high_band_scale, engine.enrollment.input_share)
     else:
         engine.presence = apply_paper_gains(engine.method, front_end, estimates, engine.target_spectrum)
     overlap_add_frame(engine.synthesis, front_end, engine.target_spectrum, high_band_scale)
@@ -163,34 +193,63 @@ def consume_samples(engine: Engine, samples: Floats, offset: int) -> int:
     return next_offset
 
 
+@kernel
+def _is_waiting(engine: Engine) -> bool:
+    """Whether the next frame needs a result that the tracker's worker has not delivered."""
+    if not engine.waits_for_tracker:
+        return False
+    queue = engine.frame_tracker.queue
+    return is_result_due(queue, queue.processed_count, engine.frame_count)
+
+
 @entry
-def process(engine: Engine, samples: Floats, out: Floats) -> None:
-    """out = the target in `samples`, delayed by engine.latency_samples."""
-    position = engine.front_end.input_sample_count - engine.latency_samples
-    offset = 0
-    while offset < len(samples):
+def process_until_waiting(engine: Engine, samples: Floats, out: Floats, offset: int) -> int:
+    """Continue `process` from `offset`, and return the offset that it has reached."""
+    position = engine.front_end.input_sample_count - engine.latency_samples - offset
+    while offset < len(samples) and not _is_waiting(engine):
         next_offset = consume_samples(engine, samples, offset)
         for i in range(offset, next_offset):
             out[i] = compute_output_sample(engine.synthesis, engine.front_end, position + i)
         offset = next_offset
+    return offset
+
+
+def process(engine: Engine, samples: Floats, out: Floats, offset: int = 0) -> None:
+    """out = the target in `samples`, delayed by engine.latency_samples."""
+    worker = engine.tracker_worker
+    while (offset := process_until_waiting(engine, samples, out, offset)) < len(samples) and worker:
+        worker.process_segments()
+    if worker:
+        worker.wake()
 
 
 class Batch(Struct):
     engines: list[Engine]
-    offsets: Ints  # (engines + 1,): where each engine's block starts
+    starts: Ints  # (engines + 1,): of each engine's block
+    offsets: Ints  # that each has reached within its block
 
     def __init__(self, engines: list[Engine], block_lengths: list[int]) -> None:
         self.engines = engines
-        self.offsets = np.cumsum([0, *block_lengths])
+        self.starts = np.cumsum([0, *block_lengths])
+        self.offsets = np.zeros(len(engines), np.int64)
 
 
 @entry
+def _process_blocks_until_waiting(batch: Batch, samples: Floats, out: Floats) -> None:
+    for index in range(len(batch.offsets)):
+        start = batch.starts[index]
+        end = batch.starts[index + 1]
+        batch.offsets[index] = process_until_waiting(batch.engines[index], samples[start:end], out[start:end], 0)
+
+
 def process_blocks(batch: Batch, samples: Floats, out: Floats) -> None:
     """`process` for each engine. samples and out hold their blocks in sequence."""
-    for index in range(len(batch.offsets) - 1):
-        start = batch.offsets[index]
-        end = batch.offsets[index + 1]
-        process(batch.engines[index], samples[start:end], out[start:end])
+    _process_blocks_until_waiting(batch, samples, out)
+    for engine, (start, end), offset in zip(batch.engines, pairwise(batch.starts), batch.offsets.tolist(), strict=True):
+        if start + offset < end:
+            process(engine, samples[start:end], out[start:end], offset)
+        elif engine.tracker_worker:
+            engine.tracker_worker.wake()
 
 
 def _create_talker(config: Config, index: int, fixed_level: float) -> TalkerModel:
@@ -200,7 +259,7 @@ def _create_talker(config: Config, index: int, fixed_level: float) -> TalkerMode
         return TalkerModel(voice, log_power_offset=math.log((voice.level or fixed_level) / fixed_level))
     log_power_offset = -CROWD_LEVEL_EXPONENT * math.log(len(config.others)) if index else 0.0
     if config.method == "refined":
-        # With only named talkers to choose from, the refiner would take a stranger for the target.
+        # With only named talkers to choose from, the refiner would take an unknown talker for the target.
         adds_unknown_talkers = (
             index == 1 and config.expects_unknown_talkers and not any(map(is_background_voice, config.others))
         )

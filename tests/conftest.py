@@ -14,6 +14,7 @@ from rtsep.evaluation.measures import load_demo_audio
 
 settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("seeded")
+os.environ |= {"RTSEP_SPEAKER_MODEL": "bundled", "HF_HUB_OFFLINE": "1"}  # whatever the machine has downloaded
 
 
 def read_test_speech(name):
@@ -76,13 +77,27 @@ def conversation(target, interferer, colleague):
 @pytest.fixture(scope="session")
 def enrollment_speech():
     """12 s each of the target and the interferer, on other sentences than `target` and `interferer`."""
-    return [read_test_speech(f"{name}-enrolment") for name in ("speakerA", "speakerB")]
+    return [
+        soundfile.read(PRESETS_DIRECTORY / f"{name}-enrolment.flac", dtype="float32")[0]
+        for name in ("speakerA", "speakerB")
+    ]
 
 
 @pytest.fixture(scope="session")
 def small_voices(enrollment_speech):
     """The target and the interferer, with 64 components each."""
     return [rtsep.enroll(audio, 16000) for audio in enrollment_speech]
+
+
+@pytest.fixture(scope="session")
+def pretrained_model():
+    """The path of CAM++, which `.ci/run` exports with tests/speaker/export_test_model.py."""
+    return os.environ.get("RTSEP_TEST_SPEAKER_MODEL") or pytest.skip("needs $RTSEP_TEST_SPEAKER_MODEL; see .ci/run")
+
+
+@pytest.fixture(scope="session", params=["bundled", "pretrained"])
+def speaker_model(request):
+    return "bundled" if request.param == "bundled" else request.getfixturevalue("pretrained_model")
 
 
 @pytest.fixture

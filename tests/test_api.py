@@ -191,7 +191,7 @@ def test_presence_is_high_for_the_target_and_zero_in_silence(target):
     assert measure_mean_presence(np.zeros(8000)) == 0
 
 
-@pytest.mark.xfail(strict=True, reason="it is about 0.3 for a talker from the target's studio")
+@pytest.mark.xfail(strict=True, reason="with the bundled model, it is about 0.2 for a talker from the target's studio")
 def test_presence_is_low_for_an_unknown_talker(colleague):
     assert measure_mean_presence(colleague) < 0.15
 

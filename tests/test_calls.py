@@ -11,7 +11,7 @@ from scipy.signal import resample_poly
 
 import rtsep
 from rtsep.evaluation.measures import compute_si_sdr, compute_snr
-from rtsep.files.turns import TurnDetector
+from rtsep.offline.turns import TurnDetector
 from rtsep.speaker.embedding import pool_embeddings
 from tests.channels import apply_telephone_band, transmit
 
@@ -62,11 +62,10 @@ def record_flags(separator, audio):
 
 
 def test_the_first_talker_is_kept_and_a_background_talker_is_removed(caller, background):
-    """The networks can take half a second to notice that a talker of the caller's sex has taken the turn."""
     first, gap, second = separate_turns(caller[0], background, caller[1])
     assert compute_snr(first[:RATE], caller[0][:RATE]) > 30
     assert compute_snr(first, caller[0]) > 15
-    assert measure_gain_db(gap[RATE // 2 :], background[RATE // 2 :]) < -15
+    assert measure_gain_db(gap, background) < -15
     assert compute_snr(second, caller[1]) > 15
 
 
@@ -76,18 +75,13 @@ def test_overlap_is_nearer_to_the_caller_than_the_input_is(caller, interferer):
     assert compute_si_sdr(output, caller[1]) > compute_si_sdr(mixture, caller[1]) + 1
 
 
-@pytest.mark.xfail(strict=True, reason="the networks need up to half a second to notice a direct change of talker")
-def test_a_background_talker_is_removed_from_their_first_word(caller, background):
-    assert measure_gain_db(separate_turns(caller[0], background)[1], background) < -15
-
-
-@pytest.mark.xfail(strict=True, reason="it gains about 1 dB: overlapped speech is enrolled too")
+@pytest.mark.xfail(strict=True, reason="it gains about 2.5 dB")
 def test_overlap_gains_4_db(caller, interferer):
     mixture = caller[1] + scale_speech(interferer[: 5 * RATE], -5)
     assert compute_si_sdr(separate_turns(caller[0], mixture)[1], caller[1]) > compute_si_sdr(mixture, caller[1]) + 4
 
 
-@pytest.mark.xfail(strict=True, reason="after clicks, the first 3 s of the background talker pass")
+@pytest.mark.xfail(strict=True, reason="after clicks, the first half-second of the background talker passes")
 def test_a_background_talker_is_removed_after_an_opening_of_clicks(caller, background, rng):
     seconds = np.arange(4 * RATE) / RATE
     clicks = (rng.standard_normal(len(seconds)) * np.exp(-200 * (seconds % 0.17))).astype(np.float32)
@@ -206,11 +200,13 @@ def test_turn_labels_follow_is_speaking(caller, background):
     flags = []
     for index, block in enumerate(np.concatenate([caller[0], background, caller[1]]).reshape(-1, 160)):
         separator.process(block)
-        detector.add(index / 100, separator.presence)
+        detector.add_presence(index / 100, separator.presence)
         flags.append(separator.is_speaking)
     rise_seconds = np.flatnonzero(np.diff(flags, prepend=0) > 0) / 100
     assert len(rise_seconds) >= 2
-    assert [start for start, _ in detector.get_spans()] == pytest.approx(rise_seconds - 0.1, abs=0.1)
+    assert [turn.start_seconds for turn in detector.list_turns(len(flags) / 100)] == pytest.approx(
+        rise_seconds - 0.1, abs=0.1
+    )
 
 
 def test_an_exported_voice_keeps_a_returning_caller_from_the_start(caller, background):
@@ -297,9 +293,9 @@ def test_nothing_compiles_after_warm_up():
 import numpy as np, rtsep, soundfile
 from numba.core import event
 from rtsep.constants import PRESETS_DIRECTORY
-from rtsep.engine import process
+from rtsep.engine import process_until_waiting
 rtsep.warm_up()
-assert process.signatures
+assert process_until_waiting.signatures
 with event.install_recorder("numba:compiler_lock") as recorder:
     separator = rtsep.Separator(None, sample_rate=8000)
     separator.process(soundfile.read(PRESETS_DIRECTORY / "speakerA.flac", dtype="int16")[0].tobytes())

@@ -7,8 +7,8 @@ import rtsep
 
 PACKAGE_DIRECTORY = Path(rtsep.__file__).parent
 # Lowest first.
-LAYERS = """native nn dsp io voices inference refiner speaker config engine enrollment api offline files
-    integrations evaluation live cli""".split()
+LAYERS = """native nn dsp io voices inference refiner speaker tracker gate config engine enrollment api offline
+    files integrations evaluation live cli""".split()
 
 
 def list_imported_layers(path):

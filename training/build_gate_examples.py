@@ -1,103 +1,94 @@
-"""Play training streams through the real engine, and save the gate's inputs and labels. Run one per core."""
+"""Play training conversations through the real engine, and save the gate's inputs and labels. Run one per core."""
 
-import time
-from itertools import count
+from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
-import torch
-import torch.nn.functional as F
 from numpy.typing import NDArray
-from torch import Tensor
 
-import rtsep
-from rtsep.constants import HOP_SAMPLES, REFINER_BIN_COUNT
-from rtsep.speaker.dimensions import GATE_FEATURE_COUNT, STEP_FRAMES
-from rtsep.voices.background import load_background_voice
-from training.data.mixer import GATE_SHARES, LONG_GATE_SHARES, Labels, Mixer
-from training.models.frontend import compute_istft, compute_stft
-from training.models.gmm import create_voice
-from training.models.stream import Frames, Setup
-from training.options import add_data_arguments, create_parser, create_talker_factory
+from rtsep.config import create_config
+from rtsep.constants import HOP_SAMPLES, SAMPLE_RATE, WINDOW_SAMPLES
+from rtsep.dsp.frontend import HANN
+from rtsep.engine import Engine, process_until_waiting
+from rtsep.gate.dimensions import FEATURE_COUNT
+from rtsep.offline.tracks.estimates import create_open_gate
+from rtsep.samples import Samples
+from rtsep.speaker.cohort import load_cohort
+from rtsep.speaker.dimensions import STEP_FRAMES
+from rtsep.speaker.models import SpeakerModel, load_speaker_model
+from rtsep.voices.voice import Voice
+from training.data.conversations import Conversation
+from training.options import add_conversation_arguments, create_parser
+from training.simulated_model import SimulatedModel
+from training.tracked_streams import generate_enrolled_conversations
 
-STREAM_FRAMES = 1400
-LONG_STREAM_FRAMES = 2800  # enough for both voices' adaptation to converge
-
-
-class GateExamples(NamedTuple):
-    """B streams of T frames."""
-
-    features: Tensor  # (B, T, GATE_FEATURE_COUNT)
-    sources: Tensor  # (B, T / STEP_FRAMES, SOURCE_COUNT, EMBEDDING_PART_SIZE)
-    enrolled: Tensor  # (B, role, part, EMBEDDING_PART_SIZE): of unit length, or zero for a role that is not enrolled
-    products: Tensor  # (B, T, 6): enough to compute the error of a · refined + b · residual
-    activity: Tensor  # (B, T, 2)
-    is_onset: Tensor  # (B, T)
+PRETRAINED_SHARE = 0.5
+NO_EMBEDDING_SHARE = 0.1  # of the other streams, as with a voice in format 1
 
 
-def record_gate_inputs(separator: rtsep.Separator, audio: NDArray[np.float32]) -> list[Tensor]:
-    """The gate's features (T, …), its sources (steps, …), and the mixture's and the refined spectra (T, D)."""
-    engine = separator._engine
+def run_engine(engine: Engine, audio: Samples) -> tuple[dict[str, NDArray[np.float16]], Samples]:
+    """The gate's inputs, and the refined signal lined up with `audio`."""
+    assert engine.tracker_worker
     engine.idle_tracker.timeout_frames = len(audio)  # training needs every frame
-    arrays = (
-        engine.gate.features.values[:GATE_FEATURE_COUNT],
-        engine.front_end.spectrum[:REFINER_BIN_COUNT],
-        engine.refined_spectrum,
-    )
-    rows = []
+    stage = engine.gate.voice_stage
+    hops = np.pad(audio, (0, 3 * HOP_SAMPLES)).reshape(-1, HOP_SAMPLES)
+    features, output = np.empty((len(hops), FEATURE_COUNT), np.float16), np.empty_like(hops)
     sources = []
-    for frame, hop in enumerate(audio.reshape(-1, HOP_SAMPLES)):
-        separator.process(hop)
-        rows.append([array.copy() for array in arrays])
+    for frame, hop in enumerate(hops):
+        engine.tracker_worker.process_segments()
+        process_until_waiting(engine, hop, output[frame], 0)
+        features[frame] = engine.gate.features
         if frame % STEP_FRAMES == 0:
-            sources.append(engine.gate.sources.copy())
-    values, mixture, refined = (torch.from_numpy(np.array(column)) for column in zip(*rows, strict=True))
-    return [values, torch.from_numpy(np.array(sources)), mixture, refined]
+            sources.append(stage.sources.astype(np.float16))
+    enrolled = stage.enrolled.reshape(2, 2, -1).astype(np.float16)
+    inputs = {"features": features[:-3], "sources": np.array(sources[:-1]), "enrolled": enrolled}
+    return inputs, output.ravel()[engine.latency_samples :][: len(audio)]
 
 
-def _compute_inner_products(refined: Tensor, residual: Tensor, reference: Tensor) -> Tensor:
-    pairs = [(refined, refined), (residual, residual), (refined, residual)]
-    pairs += [(refined, reference), (residual, reference), (reference, reference)]
-    return torch.stack([(x * y.conj()).real.mean(-1) for x, y in pairs], -1).float()
+def create_ungated_engine(target: Voice | None, others: list[Voice], model: SpeakerModel) -> Engine:
+    """Its gate passes the refined signal and none of the residual. Nothing upstream depends on that."""
+    engine = Engine(create_config(target, others, speaker_model=model), SAMPLE_RATE)
+    engine.gate.weights = create_open_gate()
+    return engine
 
 
-def create_examples(frames: Frames, setup: Setup, labels: Labels) -> GateExamples:
-    rows = []
-    for row, audio in enumerate(compute_istft(frames.spectrum[:, 2:]).numpy()):
-        other = create_voice(setup.get_gmm(1), row) if setup.is_enrolled[row, 1] else load_background_voice()
-        separator = rtsep.Separator(create_voice(setup.get_gmm(0), row), other)
-        features, sources, mixture, refined = record_gate_inputs(separator, audio)
-        # The refiner's frames hold components that cancel in overlap-add. The loss must not count those.
-        refined = compute_stft(compute_istft(refined[None].to(torch.complex64)))[0]
-        products = _compute_inner_products(refined, mixture - refined, labels.reference[row])
-        rows.append((features.half(), sources.half(), products * labels.scale[row, :, None] ** 2))
-    features, sources, products = (torch.stack(column) for column in zip(*rows, strict=True))
-    enrolled = F.normalize((setup.embedding * setup.is_enrolled[..., None]).unflatten(-1, (2, -1)), dim=-1)
-    return GateExamples(features, sources, enrolled, products, labels.activity.bool(), labels.is_onset.bool())
+def compute_frame_products(first: Samples, second: Samples) -> Samples:
+    """The mean of first · second under each frame's window."""
+    product = np.pad(first * second, (WINDOW_SAMPLES - HOP_SAMPLES, 0))
+    frames = np.lib.stride_tricks.sliding_window_view(product, WINDOW_SAMPLES)[::HOP_SAMPLES]
+    return np.einsum("tn,n->t", frames, (HANN**2 / (HANN**2).sum()).astype(np.float32))
 
 
-def write_examples(mixer: Mixer, output_directory: Path, seconds: float, seed: int) -> None:
-    deadline = time.time() + seconds
-    output_directory.mkdir(parents=True, exist_ok=True)
-    streams = mixer.generate_streams(2)
-    for index in count():
-        path = output_directory / f"{index:05}-{seed}.part"
-        torch.save(tuple(create_examples(*next(streams))), path)
-        path.replace(path.with_suffix(".pt"))
-        if time.time() >= deadline:
-            return
+def build_example(conversation: Conversation, engine: Engine) -> dict[str, Any]:
+    """`products` (frames, 7) are enough to compute the error of a · refined + b · residual."""
+    mixture, target = conversation.mixture, conversation.target
+    inputs, refined = run_engine(engine, mixture)
+    residual, other = mixture - refined, mixture - target
+    pairs = [(refined, refined), (refined, residual), (residual, residual), (refined, target), (residual, target)]
+    products = np.column_stack([compute_frame_products(*pair) for pair in (*pairs, (target, target), (other, other))])
+    scale = np.square(conversation.gains[HOP_SAMPLES // 2 :: HOP_SAMPLES, None])
+    return inputs | {"products": products / scale, "tags": sorted(conversation.tags)}
 
 
 def main() -> None:
     parser = create_parser(__doc__)
-    add_data_arguments(parser)
+    add_conversation_arguments(parser)
     parser.add_argument("output", type=Path, help="the directory for the examples; give each run its own --seed")
-    parser.add_argument("--long", action="store_true", help="streams of twice the length, mostly with turns")
     arguments = parser.parse_args()
-    frame_count, shares = (LONG_STREAM_FRAMES, LONG_GATE_SHARES) if arguments.long else (STREAM_FRAMES, GATE_SHARES)
-    mixer = Mixer(create_talker_factory(arguments, "cpu"), frame_count, shares)
-    write_examples(mixer, arguments.output, arguments.seconds, arguments.seed)
+    arguments.output.mkdir(parents=True, exist_ok=True)
+    random = np.random.default_rng(arguments.seed)
+    simulated_model = SimulatedModel(arguments.seed)
+    load_cohort(simulated_model)
+    for index, (conversation, target, others) in enumerate(generate_enrolled_conversations(arguments)):
+        if random.random() < PRETRAINED_SHARE:
+            voices = simulated_model.start_conversation(conversation, [target, *others] if target else [])
+            engine = create_ungated_engine(target and voices[0], voices[1:], simulated_model)
+            simulated_model.queue = engine.frame_tracker.queue
+        else:
+            target = replace(target, embedding=None) if target and random.random() < NO_EMBEDDING_SHARE else target
+            engine = create_ungated_engine(target, others, load_speaker_model(None))
+        np.savez(arguments.output / f"{arguments.seed}-{index:05}.npz", **build_example(conversation, engine))
 
 
 if __name__ == "__main__":

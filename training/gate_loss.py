@@ -1,110 +1,124 @@
-"""The gate's loss, from the inner products that `build_gate_examples` saves."""
+"""The gate's loss, from the frame products that `build_gate_examples` saves. The target's speech has a power of 1."""
+
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from rtsep.speaker.dimensions import FAST_DECAY_FRAMES, FAST_DECAY_RATIO, STEP_FRAMES
-from rtsep.speaker.gate_features import REFINER_LOGITS, REVERBERATION_FEATURE
-from training.build_gate_examples import GateExamples
+from rtsep.gate.tracker_features import SETTINGS
+from training.models.gate import get_voice_logits
 
-SPEECH_BIN_POWER = 150.0  # the mean bin power of unit-power speech
-ERROR_WINDOW_FRAMES = 20
-ONSET_WINDOW_FRAMES = 5
-ABSENT_WEIGHT = 0.5
-LEAK_WEIGHT = 60.0
-OVERLAP_WEIGHT = 200.0
-STREAM_ERROR_WEIGHT = 3.0
-ACTIVITY_WEIGHT = 6.0
-SATURATION_WEIGHT = 0.05
-MAX_GAIN_LOGIT = 5.0  # a gain beyond it gets too little gradient to come back
-ONSET_MUTING_WEIGHT = 12000.0
-# A target in a room scores as low as a similar talker in the dry, so muting has a larger weight there.
-REVERBERANT_MUTING_FACTOR = 16.0
-MIN_DRY_DECAY_SHARE = 0.025  # of the speech frames
-REVERBERATION_WINDOW_FRAMES = 500
-# Restoring dry speech that both the refiner and the embedding reject would pass the closest strangers too.
-REJECTION_WEIGHT = 40.0
-MAX_REJECTED_LOGIT = -0.55  # of the refiner's target activity, as a feature
-MAX_REJECTED_SIMILARITY = 0.5  # of the network's part to the enrolment's
-MAX_REJECTED_REVERBERATION = 0.5
-REJECTION_WINDOW_FRAMES = 80
-TERM_NAMES = (
-    "present_error_db",
-    "absent_error_db",
-    "leak",
-    "stream_error_db",
-    "muting",
-    "onset_muting",
-    "activity",
-    "saturation",
-    "rejection",
-)
+WINDOW_FRAMES = 16
+OVERLAP_WINDOW_FRAMES = 50
+ONSET_FRAMES = 35
+ONSET_WEIGHT = 4.0  # of muting within ONSET_FRAMES of a pause, beside its weight of 1 everywhere
+AUDIBLE_POWER = 0.01
+MUTING_WEIGHT = 4.0
+NEW_MUTING_WEIGHT = 5.0  # further, of muting what the engine's voice stage kept
+# The leak in dB is nearly flat while the gate is open, so the amplitude of the others' restored speech counts too.
+RESTORATION_WEIGHT = 1.2
+UNENROLLED_LEAK_FACTOR = 2.5  # those streams have few others, since every near talker is kept
+DISTORTION_WEIGHT = 0.25
+OVERLAP_WEIGHT = 2.5
+DEVIATION_WEIGHT = 0.4  # in overlap, from passing the refiner's output unchanged
+ACTIVITY_WEIGHT = 0.5
+DECISION_WEIGHT = 1.0
+KEEPING_FACTOR = 1.3
+OVERLAP_KEEPING_WEIGHT = 1.2
+MIN_LEAK_WEIGHT = 0.2
+DECISION_TEMPERATURE = 3.0  # the gains are this much more decisive than the probabilities
+SMOOTHING_FRAMES = 9
+TERM_NAMES = ("muting", "distortion", "leak", "restoration", "overlap", "deviation", "activity", "decision")
 
 
-def _compute_solo_attenuation(correlation: Tensor, power: Tensor, interference: Tensor) -> Tensor:
-    """How far the target's gain is below 0.85, weighted by its audibility, in windows where it is alone."""
-    is_solo = (power > 0.01) & (interference <= 0.1 * power)
-    return is_solo * (power / 0.3).clamp(max=1).sqrt() * (0.85 - correlation / (power + 1e-6)).clamp(min=0)
+class Powers(NamedTuple):
+    """Each (B, frames or windows)."""
+
+    output: Tensor
+    correlation: Tensor  # of the output with the target
+    target: Tensor
+    other: Tensor
+
+    def pool(self, frame_count: int) -> Powers:
+        return Powers(*(_pool(x, frame_count) for x in self))
+
+    def compute_relative_error(self) -> Tensor:
+        return (self.output - 2 * self.correlation + self.target).clamp(min=0) / (self.target + 1e-6)
 
 
-def _find_reverberation(power: Tensor) -> Tensor:
-    """The target's power (B, T) -> (B, windows): whether it seldom decays fast in the surrounding seconds."""
-    is_speech = power > 0.1
-    is_decaying = is_speech & (power > FAST_DECAY_RATIO * power.roll(-FAST_DECAY_FRAMES, 1))
-    size = REVERBERATION_WINDOW_FRAMES
-    speech_share, decay_share = (
-        F.avg_pool1d(x.float(), size, ERROR_WINDOW_FRAMES, (size - ERROR_WINDOW_FRAMES) // 2)
-        for x in (is_speech, is_decaying)
-    )
-    return decay_share < MIN_DRY_DECAY_SHARE * speech_share
+def _pool(x: Tensor, frame_count: int) -> Tensor:
+    return F.avg_pool1d(x, frame_count, frame_count // 2)
 
 
-def _find_rejections(batch: GateExamples) -> Tensor:
-    """(B, T): the frames of dry speech that both the refiner and the embedding have lately given to someone else."""
-    features = batch.features
-    similarity = (batch.sources[:, :, 0] * batch.enrolled[:, None, 0, 0]).sum(-1).repeat_interleave(STEP_FRAMES, 1)
-    values = torch.stack([torch.ones_like(similarity), features[..., REFINER_LOGITS], similarity], 1)
-    size = REJECTION_WINDOW_FRAMES
-    is_audible = batch.activity.amax(-1)
-    count, logit, similarity = F.avg_pool1d(F.pad(values * is_audible[:, None], (size - 1, 0)), size, 1).unbind(1)
-    is_rejected = (logit < MAX_REJECTED_LOGIT * count) & (similarity < MAX_REJECTED_SIMILARITY * count)
-    return is_rejected & (is_audible > 0) & (features[..., REVERBERATION_FEATURE] < MAX_REJECTED_REVERBERATION)
+def _average(values: Tensor, weights: Tensor) -> Tensor:
+    return (values * weights).sum() / (weights.sum() + 1e-6)
 
 
-def compute_loss_terms(logits: Tensor, batch: GateExamples, muting_weight: Tensor, leak_weight: Tensor) -> Tensor:
-    """One value for each of TERM_NAMES; the loss is their sum. Both weights are (B, 1)."""
+def compute_powers(logits: Tensor, products: Tensor) -> Powers:
     a, b = logits[..., :2].sigmoid().unbind(-1)
-    refined, residual, cross, refined_target, residual_target, power = (batch.products / SPEECH_BIN_POWER).unbind(-1)
-    correlation = a * refined_target + b * residual_target
-    error = (a * a * refined + b * b * residual + 2 * a * b * cross - 2 * correlation + power).clamp(min=0)
-    interference = refined + residual + 2 * cross - 2 * (refined_target + residual_target) + power
+    refined, cross, residual, refined_target, residual_target, target, other = products.unbind(-1)
+    output = (a * a * refined + 2 * a * b * cross + b * b * residual).clamp(min=0)
+    return Powers(output, a * refined_target + b * residual_target, target, other)
 
-    is_rejected = _find_rejections(batch)
-    muting_weight = muting_weight * torch.where(_find_reverberation(power), REVERBERANT_MUTING_FACTOR, 1.0)
-    muting_weight = muting_weight * (1 - F.avg_pool1d(is_rejected.float(), ERROR_WINDOW_FRAMES))
 
-    def pool_windows(size: int, *per_frame: Tensor) -> list[Tensor]:
-        return [x.unflatten(1, (-1, size)).mean(-1) for x in per_frame]
+def _find_onsets(target: Tensor) -> Tensor:
+    def dilate_forwards(x: Tensor) -> Tensor:
+        return F.max_pool1d(F.pad(x, (ONSET_FRAMES - 1, 0)), ONSET_FRAMES, 1)
 
-    is_onset, *onset_windows = pool_windows(ONSET_WINDOW_FRAMES, batch.is_onset, correlation, power, interference)
-    error, deviation, correlation, power, interference = pool_windows(
-        ERROR_WINDOW_FRAMES, error, 1 - a + b, correlation, power, interference
-    )
-    is_present = power > 0.01
-    error_db = 10 * torch.log10(error + torch.where(is_present, 0.003 * power + 2e-4, 1e-4))
-    # In overlap the gate must pass the refiner's output unchanged: restoring part of the residual there costs 2 dB.
-    overlap_cost = (interference > 0.1 * power) * OVERLAP_WEIGHT * deviation
+    return dilate_forwards((dilate_forwards(target) < AUDIBLE_POWER).float())
+
+
+def _compute_attenuation(windows: Powers) -> Tensor:
+    return (0.9 - windows.correlation / (windows.target + 1e-6)).clamp(0, 1)
+
+
+def _compute_decision_loss(logits: Tensor, products: Tensor, muting_weight: float) -> Tensor:
+    """The cross-entropy of each gain, where it matters. The other terms have no gradient once a gain saturates."""
+    smoothed = F.avg_pool1d(products.mT, SMOOTHING_FRAMES, 1, SMOOTHING_FRAMES // 2)
+    refined, _, residual, refined_target, residual_target, target, other = smoothed.unbind(1)
+    target_weights = (target > AUDIBLE_POWER) * (target / 0.2).clamp(max=1).sqrt()
+    other_weights = (other / 0.02).clamp(max=1)
+    is_solo, is_other_solo = other < 0.1 * target, target < 0.01 * other
+    refined_share, residual_share = ((x / (target + 1e-6)).clamp(0, 1) for x in (refined_target, residual_target))
+    refined_leak, residual_leak = ((x / (0.05 * other + 1e-9)).clamp(MIN_LEAK_WEIGHT, 1) for x in (refined, residual))
+    a, b = (logits[..., :2] / DECISION_TEMPERATURE).unbind(-1)
+    solo_weight = KEEPING_FACTOR * muting_weight
+    keeping = torch.where(is_solo, solo_weight, OVERLAP_KEEPING_WEIGHT) * refined_share * F.softplus(-a)
+    keeping += is_solo * solo_weight * residual_share * F.softplus(-b)
+    removal = is_other_solo * refined_leak * F.softplus(a) + ~is_solo * residual_leak * F.softplus(b)
+    return _average(keeping, target_weights) + _average(removal, other_weights)
+
+
+def compute_loss_terms(
+    logits: Tensor, unlimited_logits: Tensor, features: Tensor, products: Tensor, muting_weight: float
+) -> Tensor:
+    """One value for each of TERM_NAMES. Each is a mean over its own windows, so rare kinds are not drowned."""
+    is_unenrolled = features[:, :1, SETTINGS] > 0.5
+    frames = compute_powers(logits, products)
+    windows = frames.pool(WINDOW_FRAMES)
+    baseline = compute_powers(get_voice_logits(features), products).pool(WINDOW_FRAMES)
+    attenuation = _compute_attenuation(windows)
+    new_attenuation = (attenuation - _compute_attenuation(baseline)).relu()
+    attenuation = attenuation + NEW_MUTING_WEIGHT * new_attenuation
+    is_solo = (windows.target > AUDIBLE_POWER) & (windows.other < 0.1 * windows.target)
+    solo_weights = is_solo * (windows.target / 0.2).clamp(max=1).sqrt()
+    other_weights = (windows.target < 0.01 * windows.other) * (windows.other / 0.02).clamp(max=1)
+    a, b = logits[..., :2].sigmoid().unbind(-1)
+    restored = _pool(b**2 * products[..., 2], WINDOW_FRAMES)
+    other_weights = other_weights * torch.where(is_unenrolled, UNENROLLED_LEAK_FACTOR, 1.0)
+    long_windows = frames.pool(OVERLAP_WINDOW_FRAMES)
+    is_overlap = (long_windows.target > 5 * AUDIBLE_POWER) & (long_windows.other > 0.05 * long_windows.target)
+    activity = torch.stack([frames.target, frames.other], -1) > AUDIBLE_POWER
     terms = [
-        is_present * (error_db + overlap_cost),
-        ~is_present * ABSENT_WEIGHT * leak_weight * error_db,
-        # The error in dB is nearly flat around a = 1, so alone it leaves the gate open.
-        ~is_present * LEAK_WEIGHT * leak_weight * ((error + 1e-6) / (interference.clamp(min=0) + 0.01)).sqrt(),
-        STREAM_ERROR_WEIGHT * leak_weight[:, 0] * 10 * torch.log10(error.mean(1) + 0.01),
-        muting_weight * _compute_solo_attenuation(correlation, power, interference),
-        ONSET_MUTING_WEIGHT * is_onset * _compute_solo_attenuation(*onset_windows),
-        ACTIVITY_WEIGHT * F.binary_cross_entropy_with_logits(logits[..., 2:], batch.activity),
-        SATURATION_WEIGHT * (logits[..., :2].abs() - MAX_GAIN_LOGIT).clamp(min=0).square(),
-        REJECTION_WEIGHT * is_rejected * (F.softplus(logits[..., 1] + 2) + F.softplus(logits[..., 0]) / 4),
+        muting_weight
+        * _average(attenuation * (1 + ONSET_WEIGHT * _pool(_find_onsets(frames.target), WINDOW_FRAMES)), solo_weights),
+        DISTORTION_WEIGHT * _average(torch.log10(windows.compute_relative_error() + 0.002), solo_weights),
+        _average(1 + torch.log10(windows.output / (windows.other + 1e-9) + 0.004) / 2.4, other_weights),
+        RESTORATION_WEIGHT * _average((restored / (windows.other + 1e-9) + 1e-4).clamp(max=2).sqrt(), other_weights),
+        OVERLAP_WEIGHT * _average(torch.log10(long_windows.compute_relative_error() + 0.02), is_overlap),
+        DEVIATION_WEIGHT * _average(_pool(1 - a + b, OVERLAP_WINDOW_FRAMES), is_overlap),
+        ACTIVITY_WEIGHT * F.binary_cross_entropy_with_logits(unlimited_logits[..., 2:], activity.float()),
+        DECISION_WEIGHT * _compute_decision_loss(unlimited_logits, products, muting_weight),
     ]
-    return torch.stack([term.mean() for term in terms])
+    return torch.stack(terms)

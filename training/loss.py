@@ -10,7 +10,7 @@ from training.models.frontend import compute_istft, compute_power, compute_stft
 from training.models.refiner import Outputs
 from training.models.stream import Frames, Setup
 
-TERM_NAMES = ("error_db", "error", "attenuation", "solo_muting", "spectral", "activity", "memory_write")
+TERM_NAMES = ("error_db", "error", "attenuation", "solo_muting", "spectral", "activity")
 MUTING_WINDOW_FRAMES = 5
 
 
@@ -55,6 +55,5 @@ def compute_loss_terms(outputs: Outputs, frames: Frames, setup: Setup, labels: L
         _compute_solo_muting(output, reference, mixture, labels.is_onset, setup.muting_weight),
         12 * F.mse_loss(compressed[0], compressed[1]),
         4 * F.binary_cross_entropy_with_logits(outputs.activity_logits, labels.activity),
-        F.binary_cross_entropy_with_logits(outputs.write_logits, labels.is_solo),
     ]
     return torch.cat([0.7 * segment_terms + 0.3 * quarter_terms, torch.stack(other_terms)])

@@ -31,7 +31,7 @@ class Optimizer:
         for name, parameter in model.named_parameters():
             if not parameter.requires_grad:
                 continue
-            is_hidden = name.endswith("weight") and min(parameter.shape) > 8 and "filter_outputs" not in name
+            is_hidden = "weight" in name.split(".")[-1] and min(parameter.shape) > 8 and "filter_outputs" not in name
             (self._matrices.setdefault(parameter.shape, []) if is_hidden else self._others).append(parameter)
         self._momenta = {
             shape: torch.zeros(len(group), *shape, device=device) for shape, group in self._matrices.items()

@@ -5,14 +5,12 @@ from pathlib import Path
 
 import torch
 
-from rtsep.nn.checkpoint import open_checkpoint
 from rtsep.voices.background import load_background_voice
+from training.data.audio_files import is_held_out
 from training.data.augment import Augmenter
-from training.data.corpus import Corpus, is_held_out, read_speakers
+from training.data.corpus import Corpus, read_speakers
 from training.data.talkers import GROUP_SIZE, TalkerFactory
 from training.models.gmm import convert_voice
-from training.models.layers import load_checkpoint
-from training.models.speaker_encoder import SpeakerEncoder
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
@@ -28,6 +26,11 @@ def add_data_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("speakers", type=Path, help="a directory with one subdirectory of recordings per speaker")
     parser.add_argument("noises", type=Path, help="a directory of noise recordings")
     parser.add_argument("rooms", type=Path, help="a directory of impulse responses")
+
+
+def add_conversation_arguments(parser: argparse.ArgumentParser) -> None:
+    add_data_arguments(parser)
+    parser.add_argument("--short", action="store_true", help="12 s calls with one hard event each, instead of 32 s")
 
 
 def add_training_arguments(parser: argparse.ArgumentParser, learning_rate: float, start_path: Path | None) -> None:
@@ -49,7 +52,5 @@ def load_data(arguments: argparse.Namespace, device: str) -> tuple[Corpus, Corpu
 
 
 def create_talker_factory(arguments: argparse.Namespace, device: str) -> TalkerFactory:
-    """With the speaker encoder that the engine uses."""
     corpus, _, augmenter = load_data(arguments, device)
-    encoder = load_checkpoint(SpeakerEncoder(), open_checkpoint("speaker_encoder.npz", "RTSEP_ENCODER").path)
-    return TalkerFactory(corpus, augmenter, encoder.to(device).eval(), convert_voice(load_background_voice(), device))
+    return TalkerFactory(corpus, augmenter, convert_voice(load_background_voice(), device))

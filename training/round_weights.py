@@ -20,7 +20,7 @@ from training.checkpoints import write_checkpoint
 from training.data.mixer import Labels, Mixer
 from training.data.talkers import GROUP_SIZE
 from training.models.layers import load_checkpoint
-from training.models.refiner import SPEAKER_INPUTS_PATTERN, Refiner
+from training.models.refiner import Refiner
 from training.models.stream import Frames, Setup, create_state, run_segment
 from training.options import add_data_arguments, create_talker_factory
 
@@ -97,7 +97,7 @@ def main() -> None:
     parser.add_argument("--stream-count", type=int, default=72, help="of 4 s each, to measure the inputs on")
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
-    refiner = load_checkpoint(Refiner(), arguments.checkpoint, SPEAKER_INPUTS_PATTERN).eval()
+    refiner = load_checkpoint(Refiner(), arguments.checkpoint).eval()
     batches = Mixer(create_talker_factory(arguments, "cpu"), STREAM_FRAMES).generate_streams(1)
     batch_count = max(arguments.stream_count // GROUP_SIZE, 1)
     arrays = Checkpoint(arguments.checkpoint).arrays

@@ -1,97 +1,103 @@
-"""Train the gate on the examples of `build_gate_examples`, on a CPU."""
+"""Train one stage of the gate on the examples of `build_gate_examples`, on a CPU."""
 
 import time
-from collections.abc import Iterator, Sequence
-from itertools import batched
+from collections.abc import Iterator
 from pathlib import Path
 
+import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 
-from rtsep.speaker.gate_features import MISMATCH_FEATURE
-from training.build_gate_examples import LONG_STREAM_FRAMES, GateExamples
-from training.data.gate_augment import add_shared_offset, extend_stream, move_towards_interferer, perturb_features
-from training.data.talkers import GROUP_SIZE, degrade_embeddings
-from training.gate_loss import TERM_NAMES, compute_loss_terms
+from rtsep.constants import PRESETS_DIRECTORY
+from rtsep.gate.dimensions import FEATURE_COUNT, VOICE_FEATURE_COUNT
+from rtsep.gate.tracker_features import ENROLLED_SCORE, FRAME_SCORES, SETTINGS, VOICE_LOGITS
+from rtsep.gate.voice_features import BAND_FEATURES, EVIDENCE_FEATURES, SELF_RATIO_FEATURE
+from training.gate_loss import MUTING_WEIGHT, TERM_NAMES, compute_loss_terms
 from training.loop import run_loop
-from training.models.gate import Gate
+from training.models.gate import Gate, TrackerStage, limit_gains
 from training.models.layers import load_checkpoint, save_checkpoint
 from training.optimizer import Optimizer
 from training.options import add_training_arguments, create_parser
 
-LEARNING_RATE = 3e-3
-WEIGHT_DECAY = 0.1
-BATCH_SIZE = 12
-VALIDATION_INTERVAL = 25  # one set of talkers in this many is held out
-NO_EMBEDDING_SHARE = 0.15  # of streams, as with a voice in format 1
-UNCERTAIN_MUTING_FACTOR = 6.0  # for those and for bandwidth mismatches, where real targets score lower than simulated
-MISMATCH_NOISE_FACTOR = 5.0  # a wideband enrolment's embedding says little about the talker by telephone
-MUTING_WEIGHT = 40.0
-MISMATCH_LEAK_WEIGHT = 0.2  # a larger one mutes wideband-enrolled targets by telephone
-AVERAGE_DECAY = 0.998  # per step. The weights of single steps differ widely on single voices
+LEARNING_RATE = 6e-3
+WEIGHT_DECAY = 0.3
+DROPOUT = 0.1
+VOICE_BATCH_SIZE = 6  # of whole streams, which its memories need
+BATCH_SIZE = 16  # of crops, for the tracker stage
+CROP_FRAMES = 600
+START_SHARE = 0.3  # of the crops begin with their stream, where nothing is known yet
+VALIDATION_INTERVAL = 12  # one run of RUN_LENGTH streams in this many is held out
+RUN_LENGTH = 16  # consecutive streams share their speakers
+AVERAGE_DECAY = 0.99  # per step
+# Of an offset to each feature that holds for a whole crop. Without it the gate recognises single streams.
+OFFSET_DEVIATIONS = torch.full((FEATURE_COUNT,), 0.04)
+OFFSET_DEVIATIONS[BAND_FEATURES] = OFFSET_DEVIATIONS[SELF_RATIO_FEATURE] = 0.3
+OFFSET_DEVIATIONS[EVIDENCE_FEATURES] = OFFSET_DEVIATIONS[ENROLLED_SCORE] = 0.12
+OFFSET_DEVIATIONS[VOICE_LOGITS:FRAME_SCORES] = 0.0
+STAGE_ARRAYS = {"voice": ("features", "products", "sources", "enrolled"), "tracker": ("features", "products")}
+
+type Examples = list[Tensor]  # a stage's arrays, each with a leading axis of streams
 
 
-def load_examples(directory: Path) -> tuple[list[GateExamples], list[GateExamples]]:
-    """The training and the validation streams, one per item. Consecutive files share talkers, so they stay together."""
-    splits: tuple[list[GateExamples], list[GateExamples]] = [], []
-    for path in sorted(directory.glob("*.pt")):
-        talker_set_index = int(path.stem.split("-")[0]) // (GROUP_SIZE - 1)
-        is_validation = talker_set_index % VALIDATION_INTERVAL == 1
-        splits[is_validation].extend(GateExamples(*row) for row in zip(*torch.load(path), strict=True))
-    if not splits[0]:
+def load_examples(directory: Path, stage: str) -> tuple[Examples, Examples]:
+    """The training and the validation streams. The voice stage gets only those with an enrolled target."""
+    paths = sorted(directory.glob("*.npz"))
+    if not paths:
         raise SystemExit(f"{directory} holds no examples. Make them with `python -m training.build_gate_examples`.")
-    return splits
+    columns = [
+        pad_sequence([torch.from_numpy(np.load(path)[name]) for path in paths], True) for name in STAGE_ARRAYS[stage]
+    ]
+    is_usable = (columns[0][:, 0, SETTINGS] == 0) | (stage == "tracker")
+    is_validation = torch.tensor([int(p.stem.split("-")[1]) // RUN_LENGTH % VALIDATION_INTERVAL == 1 for p in paths])
+    return [x[is_usable & ~is_validation] for x in columns], [x[is_usable & is_validation] for x in columns]
 
 
 class GateTrainer:
-    def __init__(self, gate: Gate, streams: list[GateExamples], muting_weight: float = MUTING_WEIGHT) -> None:
+    def __init__(self, gate: Gate, stage: str, examples: Examples, muting_weight: float = MUTING_WEIGHT) -> None:
         self.muting_weight = muting_weight
         self.gate = gate
+        self.stage = stage
         self.average = AveragedModel(gate, multi_avg_fn=get_ema_multi_avg_fn(AVERAGE_DECAY))
-        self.streams = streams
-        self.optimizer = Optimizer(gate, WEIGHT_DECAY, "cpu")
+        self.examples = examples
+        self._frame_counts = examples[0].any(-1).sum(1)  # shorter streams are padded with zeros
+        self.optimizer = Optimizer(gate.get_submodule(stage), WEIGHT_DECAY, "cpu")
         self.totals = torch.zeros(len(TERM_NAMES))
-        self._frame_counts = torch.tensor([float(len(stream.features)) for stream in streams])
-        self._embedding_pool = torch.stack([stream.enrolled[0] for stream in streams])
 
-    def _compute_terms(self, streams: Sequence[GateExamples]) -> Tensor:
-        streams = [extend_stream(stream, LONG_STREAM_FRAMES) for stream in streams]
-        batch = GateExamples(*(torch.stack(rows).float() for rows in zip(*streams, strict=True)))
-        has_embedding = torch.rand(len(streams), 1, 1) > NO_EMBEDDING_SHARE
-        is_mismatched = batch.features[..., MISMATCH_FEATURE].mean(1, keepdim=True) > 0.5
-        noise_factor = torch.where(is_mismatched, MISMATCH_NOISE_FACTOR, 1.0)[..., None]
-        pool = self._embedding_pool
-        enrolled = move_towards_interferer(batch.enrolled, batch.sources, batch.activity)
-        degraded = degrade_embeddings(enrolled.flatten(2) / 2**0.5, pool.flatten(1), noise_factor) * has_embedding
-        enrolled = F.normalize(degraded.view_as(batch.enrolled), dim=-1)
-        features, sources, enrolled = add_shared_offset(batch.features, batch.sources, enrolled, pool)
-        logits = self.gate(perturb_features(features), sources, enrolled)
-        is_certain = has_embedding[:, 0] & ~is_mismatched
-        muting_weight = self.muting_weight * torch.where(is_certain, 1.0, UNCERTAIN_MUTING_FACTOR)
-        leak_weight = torch.where(is_mismatched, MISMATCH_LEAK_WEIGHT, 1.0)
-        return compute_loss_terms(logits, batch, muting_weight, leak_weight)
+    def _compute_terms(self, examples: Examples, is_training: bool) -> Tensor:
+        features, products, *embeddings = (x.float() for x in examples)
+        inputs = features + is_training * OFFSET_DEVIATIONS * torch.randn_like(features[:, :1])
+        if self.stage == "voice":
+            logits = unlimited_logits = self.gate.voice(inputs[..., :VOICE_FEATURE_COUNT], *embeddings)
+        else:
+            unlimited_logits = self.gate.tracker(inputs, is_training * DROPOUT)
+            logits = limit_gains(unlimited_logits, features)
+        return compute_loss_terms(logits, unlimited_logits, features, products, self.muting_weight)
+
+    def _draw_batch(self) -> Examples:
+        if self.stage == "voice":
+            rows = torch.randint(len(self._frame_counts), (VOICE_BATCH_SIZE,))
+            return [x[rows] for x in self.examples]
+        rows = torch.randint(len(self._frame_counts), (BATCH_SIZE, 1))
+        starts = (torch.rand(BATCH_SIZE, 1) * (self._frame_counts[rows] - CROP_FRAMES)).long()
+        starts *= torch.rand(BATCH_SIZE, 1) > START_SHARE
+        return [x[rows, starts + torch.arange(CROP_FRAMES)] for x in self.examples]
 
     def take_step(self) -> None:
+        terms = self._compute_terms(self._draw_batch(), is_training=True)
         self.gate.zero_grad()
-        terms = self._compute_terms([self.streams[index] for index in self._frame_counts.multinomial(BATCH_SIZE, True)])
         terms.sum().backward()
         self.optimizer.step()
         self.average.update_parameters(self.gate)
         self.totals.add_(terms.detach())
 
     @torch.no_grad()
-    def validate(self, streams: list[GateExamples]) -> Tensor:
-        """The mean loss terms, with the same random draws on each call."""
-        with torch.random.fork_rng([]):
-            torch.manual_seed(0)
-            with torch.compiler.set_stance("force_eager"):
-                return torch.stack(
-                    [self._compute_terms(batch) for batch in batched(streams, BATCH_SIZE, strict=False)]
-                ).mean(0)
+    def validate(self, examples: Examples) -> Tensor:
+        """The loss terms on whole streams."""
+        return self._compute_terms(examples, is_training=False)
 
-    def train(self, validation_streams: list[GateExamples], path: Path, seconds: float, rate: float) -> None:
+    def train(self, validation: Examples, path: Path, seconds: float, rate: float) -> None:
         def generate_steps() -> Iterator[None]:
             while True:
                 self.take_step()
@@ -99,11 +105,11 @@ class GateTrainer:
 
         def save_and_validate() -> None:
             save_checkpoint(self.average.module, path)
-            if validation_streams:
-                terms = self.validate(validation_streams)
+            if len(validation[0]):
+                terms = self.validate(validation)
                 print(f"{'validation':>31}", *(f"{term:7.3f}" for term in (*terms, terms.sum())), flush=True)
 
-        print(len(self.streams), "streams; loss terms:", *TERM_NAMES, flush=True)
+        print(len(self.examples[0]), "streams; loss terms:", *TERM_NAMES, flush=True)
         run_loop(generate_steps(), self.optimizer, rate, time.time() + seconds, self.totals, save_and_validate)
 
 
@@ -112,16 +118,16 @@ def main() -> None:
     parser.add_argument("examples", type=Path, help="the output directory of build_gate_examples")
     add_training_arguments(parser, LEARNING_RATE, None)
     parser.add_argument("--muting-weight", type=float, default=MUTING_WEIGHT, help="higher mutes less and leaks more")
-    parser.add_argument("--compile", action="store_true", help="faster steps; needs a C++ compiler")
+    parser.add_argument("--stage", choices=STAGE_ARRAYS, default="tracker", help="the other one stays as it is")
     arguments = parser.parse_args()
     torch.manual_seed(arguments.seed)
-    gate = load_checkpoint(Gate(), arguments.start) if arguments.start else Gate()
-    training_streams, validation_streams = load_examples(arguments.examples)
-    trainer = GateTrainer(gate, training_streams, arguments.muting_weight)
-    if arguments.compile:
-        gate.compile(dynamic=False)
-        trainer.take_step()
-    trainer.train(validation_streams, arguments.output, arguments.seconds, arguments.learning_rate)
+    torch.set_flush_denormal(True)
+    gate = load_checkpoint(Gate(), arguments.start or PRESETS_DIRECTORY / "gate.npz")
+    if arguments.stage == "tracker" and not arguments.start:
+        gate.tracker = TrackerStage()
+    training, validation = load_examples(arguments.examples, arguments.stage)
+    trainer = GateTrainer(gate, arguments.stage, training, arguments.muting_weight)
+    trainer.train(validation, arguments.output, arguments.seconds, arguments.learning_rate)
 
 
 if __name__ == "__main__":

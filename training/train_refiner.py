@@ -1,4 +1,4 @@
-"""Train the refiner, with a frozen speaker encoder."""
+"""Train the refiner."""
 
 import time
 from collections import deque
@@ -11,12 +11,11 @@ from torch.utils._pytree import tree_leaves, tree_map
 
 from rtsep.constants import PRESETS_DIRECTORY
 from training.data.mixer import Labels, Mixer
-from training.data.talkers import degrade_embeddings
 from training.loop import prefetch, run_loop
 from training.loss import TERM_NAMES, compute_loss_terms
 from training.models import features
 from training.models.layers import load_checkpoint, save_checkpoint
-from training.models.refiner import SPEAKER_INPUTS_PATTERN, Refiner
+from training.models.refiner import Refiner
 from training.models.stream import Frames, Setup, create_state, run_segment
 from training.optimizer import Optimizer, capture_graph
 from training.options import DEVICE, add_data_arguments, add_training_arguments, create_parser, create_talker_factory
@@ -32,8 +31,7 @@ type Streams = tuple[Frames, Setup, Labels]
 def generate_batches(chunks: Iterator[Streams], cohort_size: int, segment_frames: int) -> Iterator[list[Streams]]:
     """One segment from each of SEGMENT_COUNT cohorts of streams, newest first. Each batch starts one new cohort."""
     cohorts: deque[Streams] = deque(maxlen=SEGMENT_COUNT)
-    for frames, setup, labels in chunks:
-        chunk = frames, setup._replace(embedding=degrade_embeddings(setup.embedding, setup.embedding[:, 0])), labels
+    for chunk in chunks:
         for first in range(0, len(chunk[0].log_power) - cohort_size + 1, cohort_size):
             cohorts.appendleft(tree_map(lambda x, first=first: x[first : first + cohort_size], chunk))
             if len(cohorts) == SEGMENT_COUNT:
@@ -49,7 +47,7 @@ def _get_segment(streams: Streams, start: int, frame_count: int) -> Streams:
 
 
 def _compile_modules(refiner: Refiner) -> None:
-    for module in (refiner.band_input, refiner.speaker_memory, *refiner.blocks):
+    for module in (refiner.band_input, *refiner.blocks):
         module.compile(dynamic=False)
     for owner, name in ((refiner, "apply_filter"), (features, "compute_tables"), (features, "average_pairs")):
         setattr(owner, name, torch.compile(getattr(owner, name), dynamic=False))
@@ -108,7 +106,7 @@ def main() -> None:
     arguments = parser.parse_args()
     mixer = Mixer(create_talker_factory(arguments, DEVICE), SEGMENT_COUNT * arguments.segment_frames)
     chunks = mixer.generate_streams(GROUPS_PER_CHUNK)
-    refiner = load_checkpoint(Refiner(), arguments.start, SPEAKER_INPUTS_PATTERN).to(DEVICE)
+    refiner = load_checkpoint(Refiner(), arguments.start).to(DEVICE)
     trainer = RefinerTrainer(refiner, chunks, arguments.cohort_size, arguments.segment_frames)
     trainer.train(chunks, arguments.output, arguments.seconds, arguments.learning_rate)
 

@@ -1,4 +1,4 @@
-"""Print one scorecard."""
+"""Print one scorecard. $RTSEP_SPEAKER_MODEL chooses the speaker model."""
 
 import argparse
 from functools import partial

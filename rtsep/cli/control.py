@@ -12,11 +12,12 @@ def _format_status(status: Message) -> str:
     mode = "bypassed" if status["bypass"] else f"strength {status['strength']:.0%}"
     target = status["target"] or "the nearest talker"
     priority = f", {status['priority']} priority" if status["priority"] else ""
+    model = f", speaker model {status['speaker_model']}" if status["speaker_model"] else ""
     warning = ". WARNING: removing loud speech that is not the target's" if status["suppression_warning"] else ""
     return (
         f"{'Muted' if status['muted'] else 'Not muted'}, {status['state']}, target {target}, {mode}, "
         f"in {status['input_db']:.0f} dB, out {status['output_db']:.0f} dB, presence {status['presence']:.0%}, "
-        f"latency {status['latency_ms']:.0f} ms, dropouts {status['dropouts']}{priority}{warning}"
+        f"latency {status['latency_ms']:.0f} ms, dropouts {status['dropouts']}{priority}{model}{warning}"
     )
 
 

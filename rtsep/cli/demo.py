@@ -11,7 +11,7 @@ from rtsep.evaluation.measures import compute_si_sdr, load_demo_audio
 from rtsep.files.outputs import OutputValidator
 from rtsep.io.streams import STANDARD_STREAM
 from rtsep.io.writing import check_format, open_writer
-from rtsep.offline.one_shot import separate
+from rtsep.offline.api import separate
 from rtsep.text import escape_control_characters
 
 

@@ -6,11 +6,14 @@ from functools import partial
 from tqdm import tqdm
 
 from rtsep.atomic import check_writable
+from rtsep.cli.download import download_if_missing
 from rtsep.cli.shared import prepare_kernels, print_status
+from rtsep.config import resolve_speaker_model
 from rtsep.constants import COMPONENT_COUNT
-from rtsep.enrollment import EnrollmentAudio
+from rtsep.enrollment.recordings import EnrollmentAudio
 from rtsep.errors import RtsepError
 from rtsep.io.reading import find_recordings, open_recording, slice_blocks
+from rtsep.speaker.cohort import load_cohort
 from rtsep.text import escape_control_characters
 from rtsep.voices.store import find_voice, get_voice_path, load_voice, lock_voice
 
@@ -42,7 +45,10 @@ def run(args: argparse.Namespace) -> None:
         raise RtsepError("--span selects part of one recording. Give exactly one.")
     directory.mkdir(mode=0o700, parents=True, exist_ok=True)
     check_writable(directory / "new")
+    download_if_missing(args.speaker_model)
     prepare_kernels()
+    model = resolve_speaker_model(args.speaker_model)
+    load_cohort(model)  # so that the first call does not wait for it
     speech = EnrollmentAudio()
     if args.record:
         from rtsep.cli.recording import record_speech
@@ -57,7 +63,7 @@ def run(args: argparse.Namespace) -> None:
         _check_name_is_available(args)  # another process may have enrolled it meanwhile
         base_voice = load_voice(args.name) if args.add else None
         voice = speech.fit_voice(
-            args.components or COMPONENT_COUNT, base_voice, partial(_show_progress, desc="Fitting")
+            model, args.components or COMPONENT_COUNT, base_voice, partial(_show_progress, desc="Fitting")
         )
         voice.save(voice_path)
     action = "Extended" if args.add else "Enrolled"
@@ -65,6 +71,6 @@ def run(args: argparse.Namespace) -> None:
     if args.record:
         from rtsep.cli.recording import describe_voice_check
 
-        print(describe_voice_check(voice, samples, sample_rate))
+        print(describe_voice_check(voice, samples, sample_rate, model.name))
     if speech.seconds < RECOMMENDED_SPEECH_SECONDS and not args.add:
         print_status("That is too little speech for the best results. Give it more with --add.")

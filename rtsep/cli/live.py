@@ -43,9 +43,10 @@ class _EventHandler:
         job = self._session.job
         device = "the microphone `rtsep`" if job.virtual_mic else started.output_name
         destinations = " and ".join(str(name) for name in (device, self._output_path) if name)
+        model = f"Speaker model: {started.speaker_model}. " if started.speaker_model else ""
         return (
             f"Keeping {job.target_name}: from {started.input_name} to {destinations}, at {started.sample_rate} Hz. "
-            f"{'MUTED. ' if job.controls.is_muted else ''}Ctrl-C stops."
+            f"{model}{'MUTED. ' if job.controls.is_muted else ''}Ctrl-C stops."
         )
 
     def _handle_started(self, started: Started) -> None:
@@ -56,6 +57,7 @@ class _EventHandler:
         if started.input_name != status.microphone:
             self._screen.print_notice(self._format_banner(started))
         status.microphone = started.input_name
+        status.speaker_model = started.speaker_model
         status.set_state(State.RUNNING)
         self._disconnection_reason = None
         if self._output_path and not self.recorder:

@@ -4,9 +4,9 @@ import argparse
 from pathlib import Path
 
 from rtsep.cli.shared import get_separator_options, locate_voice_files
-from rtsep.constants import PRESETS_DIRECTORY
 from rtsep.errors import RtsepError
 from rtsep.live.messages import Controls, Job
+from rtsep.voices.store import is_bundled_voice
 
 
 def _check_options(args: argparse.Namespace) -> None:
@@ -45,7 +45,7 @@ def create_job(args: argparse.Namespace) -> Job:
     target = next(iter(targets), None)
     if len(targets) > 1:
         raise RtsepError("`rtsep live` keeps one voice. Give one --target, or use `rtsep separate` for several.")
-    if args.learn and target and target.parent == PRESETS_DIRECTORY:
+    if args.learn and target and is_bundled_voice(target):
         raise RtsepError(f"--learn cannot change the bundled voice {target.stem}. Enrol your own with `rtsep enroll`.")
     _check_options(args)
     engine_options = get_separator_options(args)

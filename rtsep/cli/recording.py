@@ -12,7 +12,7 @@ from rtsep.evaluation.measures import mix_at_ratio
 from rtsep.io.reading import read_recording
 from rtsep.live.messages import Controls, Job, Notice, Report, Started
 from rtsep.live.session import Disconnected, Session
-from rtsep.offline.one_shot import separate
+from rtsep.offline.api import separate
 from rtsep.samples import Samples
 from rtsep.voices.voice import Voice
 
@@ -90,7 +90,7 @@ def measure_source_levels(output: Samples, sources: list[Samples]) -> list[float
     return [amplitude_to_db(gain) for gain in np.sqrt((gains[..., 0] ** 2 * energies).sum(0) / energies.sum(0))]
 
 
-def describe_voice_check(voice: Voice, samples: Samples, sample_rate: int) -> str:
+def describe_voice_check(voice: Voice, samples: Samples, sample_rate: int, speaker_model: str) -> str:
     """Mix the recording's loudest CHECK_SECONDS with a bundled talker at 0 dB, and describe what the engine keeps."""
     from scipy.signal import resample_poly
 
@@ -100,7 +100,8 @@ def describe_voice_check(voice: Voice, samples: Samples, sample_rate: int) -> st
     start = np.convolve(block_levels, np.ones(block_count), "valid").argmax() * CHECK_BLOCK_SAMPLES
     target = speech[start:][: block_count * CHECK_BLOCK_SAMPLES]
     mixture = mix_at_ratio(target, read_recording(PRESETS_DIRECTORY / "speakerB.flac")[0])
-    target_db, interferer_db = measure_source_levels(separate(mixture, SAMPLE_RATE, voice), [target, mixture - target])
+    output = separate(mixture, SAMPLE_RATE, voice, speaker_model=speaker_model)
+    target_db, interferer_db = measure_source_levels(output, [target, mixture - target])
     is_good = target_db > MIN_TARGET_LEVEL_DB and interferer_db < MAX_INTERFERER_LEVEL_DB
     return (
         "Check against a talker as loud as you: "

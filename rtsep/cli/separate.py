@@ -10,6 +10,7 @@ from pathlib import Path
 from tqdm import tqdm
 
 from rtsep.cli.arguments.common import parse_path
+from rtsep.cli.download import download_if_missing
 from rtsep.cli.shared import (
     check_plot,
     describe_error,
@@ -18,7 +19,8 @@ from rtsep.cli.shared import (
     prepare_kernels,
     print_status,
 )
-from rtsep.config import create_config, validate_stream_config
+from rtsep.cli.speakers import check_voice_names, print_speakers, save_voices
+from rtsep.config import create_config, resolve_target, validate_stream_config
 from rtsep.errors import RtsepError
 from rtsep.files.batch import plan_batch
 from rtsep.files.jobs import SeparationJob, SeparationOptions
@@ -29,10 +31,14 @@ from rtsep.io.streams import STANDARD_STREAM, RawFormat, is_stream
 from rtsep.io.writing import SUFFIXES, VIDEO_SUFFIXES, check_format
 from rtsep.voices.store import load_voice
 
-_SINGLE_INPUT_OPTIONS = ("rest", "split", "rttm", "labels", "plot")
+_SINGLE_INPUT_OPTIONS = ("rest", "split", "rttm", "labels", "plot", "save-voices")
 _OUTPUT_SUFFIXES = (*SUFFIXES, *VIDEO_SUFFIXES)
 _PROGRESS_FORMAT = "{desc} {percentage:3.0f}% {bar} {n:.0f} s [{remaining} left]"
 _NUMBERED_TRACK = re.compile(r"speaker-[1-9]\d*\.wav")
+
+
+def _has_single_input_option(args: argparse.Namespace) -> bool:
+    return any(getattr(args, name.replace("-", "_")) for name in _SINGLE_INPUT_OPTIONS)
 
 
 def _remove_stale_tracks(job: SeparationJob, names: list[str], previous_tracks: list[Path]) -> None:
@@ -54,6 +60,7 @@ def _remove_stale_tracks(job: SeparationJob, names: list[str], previous_tracks: 
 def _separate_single_input(args: argparse.Namespace, options: SeparationOptions, voice_paths: list[Path]) -> None:
     if args.split == STANDARD_STREAM:
         raise RtsepError("--split writes several files, so it cannot write to standard output. Give a directory.")
+    known_names = [*options.targets, *options.others]
     validator = OutputValidator([args.inputs[0], *voice_paths], args.force)
     job = SeparationJob(
         input_path=args.inputs[0],
@@ -78,10 +85,12 @@ def _separate_single_input(args: argparse.Namespace, options: SeparationOptions,
         validator.claim(path)
     if args.labels and args.labels.suffix.lower() not in ("", *LABEL_SUFFIXES):
         print_status(f"rtsep: {args.labels} gets Audacity labels. --labels knows {', '.join(LABEL_SUFFIXES)}.")
+    if args.save_voices:
+        check_voice_names(job)
     if args.split:
         # Finding the speakers takes time, so refuse now any file that a track might replace.
         previous_tracks = [path for path in args.split.glob("*.wav") if _NUMBERED_TRACK.fullmatch(path.name)]
-        for path in [*job.list_track_paths([*options.targets, *options.others]), *previous_tracks]:
+        for path in [*job.list_track_paths(known_names), *previous_tracks]:
             validator.check(path)
         args.split.mkdir(parents=True, exist_ok=True)
     is_quiet = is_stream(job.input_path) or STANDARD_STREAM in output_paths
@@ -95,16 +104,19 @@ def _separate_single_input(args: argparse.Namespace, options: SeparationOptions,
             progress_bar.update(seconds - progress_bar.n)
 
         try:
-            seconds, names = separate_file(job, options, report_progress)
+            result = separate_file(job, options, report_progress)
         except BrokenPipeError as error:
             if len(output_paths) == 1 and not args.split:
                 raise
             raise RtsepError("Standard output was closed early, so the other outputs were not written.") from error
     if args.split:
-        _remove_stale_tracks(job, names, previous_tracks)
+        _remove_stale_tracks(job, result.track_names, previous_tracks)
     if not is_quiet:
-        speakers = f": {', '.join(names)}" if options.finds_speakers else ""
-        print_status(f"Separated {seconds:.1f} s of {job.input_path}{speakers}.")
+        print_status(f"Separated {result.seconds:.1f} s of {job.input_path}.")
+        if options.finds_speakers:
+            print_speakers(result, job.output_path)
+    if args.save_voices:
+        save_voices(job, {name: result.found_voices[name] for name in result.found_voices if name not in known_names})
 
 
 def _run_jobs(jobs: list[SeparationJob], options: SeparationOptions, worker_count: int | None) -> int:
@@ -135,7 +147,7 @@ def _run_jobs(jobs: list[SeparationJob], options: SeparationOptions, worker_coun
 
 
 def _separate_batch(args: argparse.Namespace, options: SeparationOptions, voice_paths: list[Path]) -> int:
-    if any(getattr(args, name) for name in _SINGLE_INPUT_OPTIONS) or STANDARD_STREAM in args.inputs:
+    if _has_single_input_option(args) or STANDARD_STREAM in args.inputs:
         raise RtsepError(f"-, --{', --'.join(_SINGLE_INPUT_OPTIONS)} go with one input and no output directory.")
     directory = parse_path(args.output)
     names_file = not directory.is_dir() and (directory.exists() or directory.suffix.lower() in _OUTPUT_SUFFIXES)
@@ -159,17 +171,21 @@ def _separate_batch(args: argparse.Namespace, options: SeparationOptions, voice_
 
 
 def run(args: argparse.Namespace) -> int | None:
-    if not (args.output or any(getattr(args, name) for name in _SINGLE_INPUT_OPTIONS)):
+    if not (args.output or _has_single_input_option(args)):
         raise RtsepError("Nothing to write. Give -o FILE.")
     target_paths = locate_voice_files(args.target).values()
     voice_paths = locate_voice_files(args.target + args.other)
-    separator_options = get_separator_options(args)
-    finds_speakers = bool(args.split or args.speakers or (not args.target and (args.offline or not args.output)))
+    finds_speakers = bool(
+        args.split or args.speakers or args.save_voices or (not args.target and (args.offline or not args.output))
+    )
+    if finds_speakers:
+        download_if_missing(args.speaker_model)
+    targets = {name: resolve_target(path) for name, path in voice_paths.items() if path in target_paths}
+    others = {name: load_voice(path) for name, path in voice_paths.items() if path not in target_paths}
     options = SeparationOptions(
-        targets={name: load_voice(path) for name, path in voice_paths.items() if path in target_paths},
-        others={name: load_voice(path) for name, path in voice_paths.items() if path not in target_paths},
-        strength=separator_options.pop("strength"),
-        separator_options=separator_options,
+        targets,
+        others,
+        create_config(next(iter(targets.values()), None), others.values(), **get_separator_options(args)),
         is_offline=args.offline or finds_speakers or (len(target_paths) > 1 and not is_stream(args.inputs[0])),
         finds_speakers=finds_speakers,
         speaker_count=args.speakers,
@@ -179,10 +195,8 @@ def run(args: argparse.Namespace) -> int | None:
         raw_format=RawFormat(args.rate, args.channels, args.raw) if args.raw else None,
         stream_number=args.track,
     )
-    for target in options.targets.values() or [None]:
-        config = create_config(target, options.others.values(), **options.separator_options)
-        if not options.is_offline:
-            validate_stream_config(config)
+    if not options.is_offline:
+        validate_stream_config(options.config)
     prepare_kernels()
     has_output_directory = args.output not in (None, "-") and (
         args.output.endswith(("/", os.sep)) or Path(args.output).is_dir()

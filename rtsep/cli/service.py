@@ -10,9 +10,15 @@ from rtsep.cli.live_job import create_job
 from rtsep.errors import RtsepError
 from rtsep.live.messages import Job
 from rtsep.live.service.systemd import UNIT_NAME, format_unit, get_unit_path, run_systemctl
+from rtsep.speaker.model_files import BUNDLED, locate_speaker_model
 from rtsep.text import escape_control_characters
 
-INHERITED_VARIABLES = ("RTSEP_HOME", "XDG_DATA_HOME", "PULSE_SOURCE")  # the service does not get the shell's own
+INHERITED_VARIABLES = (
+    "RTSEP_HOME",
+    "RTSEP_SPEAKER_MODEL",
+    "XDG_DATA_HOME",
+    "PULSE_SOURCE",
+)  # the service does not get the shell's own
 
 
 def _format_live_arguments(job: Job, is_verbose: bool) -> list[str]:
@@ -44,6 +50,8 @@ def _install_service(args: argparse.Namespace) -> None:
     environment = {name: os.environ[name] for name in INHERITED_VARIABLES if os.environ.get(name)}
     if "RTSEP_HOME" in environment:
         environment["RTSEP_HOME"] = os.path.abspath(os.path.expanduser(environment["RTSEP_HOME"]))
+    if "RTSEP_SPEAKER_MODEL" in environment:
+        environment["RTSEP_SPEAKER_MODEL"] = str(locate_speaker_model() or BUNDLED)
     unit_path = get_unit_path()
     unit_path.parent.mkdir(parents=True, exist_ok=True)
     with replace_atomically(unit_path) as temporary_path:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from rtsep.errors import RtsepError
+from rtsep.speaker.model_files import BUNDLED, locate_speaker_model
 from rtsep.text import escape_control_characters
 from rtsep.voices.store import locate_voice
 
@@ -40,7 +41,8 @@ def locate_voice_files(names: list[str]) -> dict[str, Path]:
 
 
 def get_separator_options(args: argparse.Namespace) -> dict[str, Any]:
-    return {name: getattr(args, name) for name in ("method", "top_n", "paper", "strength")}
+    options = {name: getattr(args, name) for name in ("method", "top_n", "paper", "strength")}
+    return options | {"speaker_model": args.speaker_model and str(locate_speaker_model(args.speaker_model) or BUNDLED)}
 
 
 def check_plot(path: Path | None) -> None:

@@ -22,6 +22,7 @@ class Status:
     def __init__(self) -> None:
         self.state = State.STARTING
         self.microphone: str | None = None
+        self.speaker_model: str | None = None
         self.seconds = 0.0
         self.dropouts = 0
         self.reconnections = 0
@@ -52,6 +53,7 @@ class Status:
         self._output_rms = max(report.output_rms, METER_DECAY * self._output_rms)
         self._presence = max(report.target_presence, PRESENCE_DECAY * self._presence)
         self._priority = report.priority
+        self.speaker_model = report.speaker_model
         self.has_suppression_warning = report.has_suppression_warning
 
     def _format_figures(self) -> str:
@@ -100,6 +102,7 @@ class Status:
             "latency_ms": round(self._latency_ms, 2),
             "dropouts": self.dropouts,
             "priority": self._priority,
+            "speaker_model": self.speaker_model,
         }
 
     def create_summary(self) -> dict[str, Any]:

@@ -5,24 +5,49 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from rtsep.cli.shared import print_status
-from rtsep.constants import PRESETS_DIRECTORY
+from rtsep.constants import ENCODER_ID_BYTES
 from rtsep.errors import RtsepError
+from rtsep.speaker.model_files import BUNDLED, compute_digest, locate_speaker_model
 from rtsep.text import escape_control_characters
-from rtsep.voices.store import SUFFIX, find_voice, get_voice_path, list_voice_files, lock_voice
+from rtsep.voices.store import (
+    SUFFIX,
+    find_voice,
+    get_voice_path,
+    is_bundled_voice,
+    list_voice_files,
+    load_voice,
+    lock_voice,
+)
+
+
+def _describe_speaker_model(path: Path, model_id: bytes | None) -> str:
+    """Which model the voice uses. model_id: that of the pretrained model in use, if there is one."""
+    if not model_id:
+        return BUNDLED
+    if is_bundled_voice(path):
+        return "pretrained"
+    try:
+        model_ids = [embedding.encoder_id for embedding in load_voice(path).pretrained_embeddings]
+    except RtsepError, OSError:
+        return "none: the voice is unreadable"
+    return "pretrained" if model_id in model_ids else f"{BUNDLED}, until `rtsep enroll --add`"
 
 
 def _list_voices() -> None:
+    model_path = locate_speaker_model()
+    model_id = compute_digest(model_path)[:ENCODER_ID_BYTES] if model_path else None
     for path in list_voice_files():
-        is_bundled = path.parent == PRESETS_DIRECTORY
+        is_bundled = is_bundled_voice(path)
         if not is_bundled or find_voice(path.stem) == path:
-            print(escape_control_characters(f"{path.stem:20} {'bundled' if is_bundled else path}"))
+            line = f"{path.stem:20} {'bundled' if is_bundled else path}"
+            print(escape_control_characters(f"{line}  (speaker model: {_describe_speaker_model(path, model_id)})"))
 
 
 def _find_enrolled_voice(name: str) -> Path:
     path = find_voice(name)
     if not path:
         raise RtsepError(f"No voice {name!r}. `rtsep voices` lists them.")
-    if path.parent == PRESETS_DIRECTORY:
+    if is_bundled_voice(path):
         raise RtsepError(f"The voice {path.stem!r} is bundled with rtsep. Only enrolled voices can be changed.")
     return path
 

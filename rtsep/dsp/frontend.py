@@ -7,6 +7,7 @@ import numpy as np
 from rtsep.constants import (
     BIN_COUNT,
     FFT_SIZE,
+    FRAMES_PER_SECOND,
     HOP_SAMPLES,
     POWER_FLOOR,
     REFINER_BIN_COUNT,
@@ -178,3 +179,11 @@ def analyze_block(front_end: FrontEnd, samples: Floats, log_powers: Floats2, pow
                 log_powers[frame_count, d] = front_end.log_power[d]
             frame_count += 1
     return frame_count
+
+
+def analyze_recording(samples: Floats, sample_rate: int) -> Floats2:
+    """(frames, BIN_COUNT): the log power of a new stream's frames."""
+    capacity = len(samples) * FRAMES_PER_SECOND // sample_rate + 1
+    log_powers = np.empty((capacity, BIN_COUNT), np.float32)
+    outputs = log_powers, np.empty(capacity), np.empty(capacity, np.int64)
+    return log_powers[: analyze_block(FrontEnd(sample_rate), samples, *outputs)]

@@ -18,6 +18,8 @@ VOWEL_FRAMES = 6  # within VOWEL_POWER_RATIO of the peak; a breath has fewer
 VOWEL_POWER_RATIO = 6.0
 VOWEL_BINS = (8, 48)  # 250 to 1,500 Hz
 VOWEL_SHARE = 0.6  # a vowel has this much of the stream's mean share of power in VOWEL_BINS
+VOWEL_FLOOR_RATIO = 40.0  # and this much more power there than the noise floor. A real room's pauses fluctuate by less
+FLOOR_RISE = 1.01  # per frame, at most: 4 dB a second
 MAX_DROP_RATIO = 100.0  # per drop
 DROP_WEIGHT_FRAMES = 10.0  # the weight of the new level
 PROVISIONAL_FRAMES = 150  # of sound at the new level, during which the saved level can be restored
@@ -27,6 +29,7 @@ class LevelTracker(Struct):
     recent_powers: Doubles  # the last frames' powers, newest first
     vowel_powers: Doubles  # the same, with 0 for frames that are no vowels
     mean_vowel_share: float
+    noise_floor: float  # the recent minimum of the power in VOWEL_BINS
     square_sum: float
     power_sum: float
     quiet_frame_count: int  # consecutive
@@ -86,12 +89,6 @@ def _track_level_drop(tracker: LevelTracker, power: float) -> None:
 
 
 @kernel
-def defer_level_drop(tracker: LevelTracker) -> None:
-    """Keep the level from dropping in the next frame."""
-    tracker.quiet_frame_count = min(tracker.quiet_frame_count, LEVEL_DROP_FRAMES - 2)
-
-
-@kernel
 def track_level(tracker: LevelTracker, power: float, vowel_share: float) -> float:
     """Add one frame's mean power p and return the level: a running Σp² / Σp, which holds through pauses.
 
@@ -106,7 +103,10 @@ def track_level(tracker: LevelTracker, power: float, vowel_share: float) -> floa
     for i in range(LEVEL_DROP_FRAMES - 1, 0, -1):
         recent_powers[i] = recent_powers[i - 1] if has_started else power
         tracker.vowel_powers[i] = tracker.vowel_powers[i - 1]
-    tracker.vowel_powers[0] = power if vowel_share > VOWEL_SHARE * tracker.mean_vowel_share else 0.0
+    vowel_power = vowel_share * power
+    tracker.noise_floor = min(FLOOR_RISE * tracker.noise_floor or vowel_power, vowel_power)
+    is_audible = vowel_power > VOWEL_FLOOR_RATIO * tracker.noise_floor
+    tracker.vowel_powers[0] = power if is_audible and vowel_share > VOWEL_SHARE * tracker.mean_vowel_share else 0.0
     recent_powers[0] = sustained = peak = power
     for i in range(1, TRANSIENT_FRAMES):
         sustained = min(sustained, recent_powers[i])

@@ -9,10 +9,10 @@ from pystoi import stoi
 
 from rtsep.api import Separator
 from rtsep.constants import METHODS
-from rtsep.enrollment import enroll
+from rtsep.enrollment.recordings import enroll
 from rtsep.errors import RtsepError
 from rtsep.evaluation.measures import compute_mixing_gain, compute_si_sdr, compute_snr, count_dropouts
-from rtsep.offline.one_shot import separate
+from rtsep.offline.api import separate
 from rtsep.samples import Samples
 from rtsep.voices.voice import Voice
 

@@ -3,8 +3,9 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
+from rtsep.config import Config
 from rtsep.io.streams import RawFormat
 from rtsep.offline.turns import Turn
 from rtsep.samples import Samples
@@ -20,8 +21,7 @@ class SeparationOptions:
 
     targets: dict[str, Voice]  # with none, the first talker is kept
     others: dict[str, Voice]
-    separator_options: dict[str, Any]  # method, top_n and paper
-    strength: float = 1.0  # applied once, to the results: stages that each leave a share would add up
+    config: Config  # its strength is applied once, to the results: stages that each leave a share would add up
     is_offline: bool = False
     finds_speakers: bool = False
     speaker_count: int | None = None
@@ -51,3 +51,11 @@ class SeparationJob:
 
     def list_track_paths(self, names: Iterable[str]) -> list[Path]:
         return [self.split_directory / f"{name}.wav" for name in names if self.split_directory]
+
+
+class SeparationResult(NamedTuple):
+    seconds: float
+    turns: list[Turn]
+    track_names: list[str]  # offline only, as are the next two
+    kept_names: list[str]  # of the voices in the output
+    found_voices: dict[str, Voice]

@@ -5,17 +5,21 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from itertools import count
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from rtsep.files.extraction import OfflineExtraction, StreamingExtraction
-from rtsep.files.jobs import SeparationJob, SeparationOptions
+from rtsep.files.jobs import SeparationJob, SeparationOptions, SeparationResult
 from rtsep.files.labels import format_labels, format_rttm
 from rtsep.io.encoders.codecs import WriteSamples
 from rtsep.io.reading import Recording, spool_stream
 from rtsep.io.streams import FILE_BLOCK_SAMPLES, STANDARD_STREAM, AudioLayout, is_stream
 from rtsep.io.writing import VIDEO_SUFFIXES, check_channel_count, open_writer_in_place, stage_output
+from rtsep.offline.streaming import StreamingPipeline
 from rtsep.samples import Samples
+
+if TYPE_CHECKING:
+    from rtsep.offline.pipeline import OfflinePipeline
 
 PLOT_SECONDS = 60
 RAW_SUFFIXES = (".raw", ".pcm")
@@ -98,17 +102,27 @@ class _FileSeparation:
             sample_count += block.shape[-1]
             self._report_progress(stage, sample_count / self._audio.rate, self._audio.duration_seconds)
 
-    def _create_extraction(self) -> StreamingExtraction | OfflineExtraction:
-        if not self._options.is_offline:
+    def _create_pipeline(self) -> StreamingPipeline | OfflinePipeline:
+        options = self._options
+        if not options.is_offline:
             detects_turns = bool(self._job.rttm_path or self._job.labels_path)
-            return StreamingExtraction(self._options, self._audio.rate, detects_turns)
+            return StreamingPipeline(options.config, self._audio.rate, options.targets, detects_turns)
+        from rtsep.offline.pipeline import OfflinePipeline
+
         pass_numbers = count(1)
-        return OfflineExtraction(
-            self._options,
+
+        def read_blocks() -> Iterator[Samples]:
+            stage = f"Finding speakers ({next(pass_numbers)} of 2)"
+            return self._report_block_progress(stage, self._recording.read_blocks())
+
+        return OfflinePipeline(
+            options.config,
             self._audio.rate,
-            lambda: self._report_block_progress(
-                f"Finding speakers ({next(pass_numbers)} of 2)", self._recording.read_blocks()
-            ),
+            options.targets,
+            options.others,
+            read_blocks if options.finds_speakers else None,
+            options.speaker_count,
+            options.worker_count,
         )
 
     def _render_results(self, blocks: Iterable[Samples]) -> Iterator[tuple[Samples, Samples]]:
@@ -132,21 +146,21 @@ class _FileSeparation:
             pairs = ((block, block[1:, None]) for block in blocks)
         for block, results in pairs:
             inputs = block[1 : 1 + channel_count] if channel_count > 1 else block[:1]
-            if options.strength < 1:
-                results = options.strength * results + (1 - options.strength) * inputs
+            if options.config.strength < 1:
+                results = options.config.strength * results + (1 - options.config.strength) * inputs
             yield inputs, results
 
-    def run(self) -> tuple[float, list[str]]:
+    def run(self) -> SeparationResult:
         job = self._job
         audio = self._audio
-        extraction = self._create_extraction()
-        track_paths = job.list_track_paths(extraction.track_names)
+        pipeline = self._create_pipeline()
+        track_paths = job.list_track_paths(pipeline.track_names)
         for path in track_paths:
             job.claim_track_path(path)
         self._stage_outputs(track_paths)
         write_rest, *writers = *self._writers, *map(self._open_writer, track_paths)
         row_count = 1 + audio.channels if audio.channels > 1 else 1
-        separated = extraction.separate_blocks(np.atleast_2d(block)[:row_count] for block in audio.blocks)
+        separated = pipeline.separate_blocks(np.atleast_2d(block)[:row_count] for block in audio.blocks)
         self._stack.callback(separated.close)
         plotted_blocks = []
         sample_count = 0
@@ -167,7 +181,7 @@ class _FileSeparation:
                 )
             sample_count += inputs.shape[1]
 
-        turns = extraction.list_turns(sample_count / audio.rate)
+        turns = pipeline.list_turns(sample_count / audio.rate)
         if job.rttm_path:
             _write_text(self._staged_paths[job.rttm_path], format_rttm(turns, job.input_path.stem))
         if job.labels_path:
@@ -176,19 +190,16 @@ class _FileSeparation:
         if job.plot_path:
             assert self._options.draw_plot
             mixture, kept, *tracks = np.hstack(plotted_blocks)
-            signals = dict(zip(extraction.track_names, tracks, strict=True)) if len(tracks) > 1 else {"Result": kept}
+            signals = dict(zip(pipeline.track_names, tracks, strict=True)) if len(tracks) > 1 else {"Result": kept}
             self._options.draw_plot(
                 mixture, signals, audio.rate, turns, self._staged_paths[job.plot_path], job.plot_path.suffix
             )
-        return sample_count / audio.rate, extraction.track_names
+        return SeparationResult(
+            sample_count / audio.rate, turns, pipeline.track_names, pipeline.kept_names, pipeline.found_voices
+        )
 
 
-def separate_file(
-    job: SeparationJob, options: SeparationOptions, report_progress: ReportProgress
-) -> tuple[float, list[str]]:
-    """Write the job's outputs, none of which gets its name before all are complete.
-
-    Returns the length in seconds, and the speakers who were separated from each other.
-    """
+def separate_file(job: SeparationJob, options: SeparationOptions, report_progress: ReportProgress) -> SeparationResult:
+    """Write the job's outputs, none of which gets its name before all are complete."""
     with ExitStack() as stack:
         return _FileSeparation(job, options, report_progress, stack).run()

@@ -10,6 +10,7 @@ from livekit.agents import vad
 from rtsep.api import DEFAULT_HANGOVER_MS, Separator
 from rtsep.config import VoiceLike
 from rtsep.integrations.speech_probability import get_speech_probability
+from rtsep.speaker.model_files import SpeakerModelLike
 
 _PROBABILITY_KEY = "rtsep.speech_probability"  # in a frame's `userdata`, so that queues cannot misalign it
 _SPEECH_THRESHOLD = 0.5
@@ -24,9 +25,17 @@ class RtsepProcessor(rtc.FrameProcessor[rtc.AudioFrame]):
     """
 
     def __init__(
-        self, target: VoiceLike | None = None, *, strength: float = 1.0, hangover_ms: float = DEFAULT_HANGOVER_MS
+        self,
+        target: VoiceLike | None = None,
+        *,
+        strength: float = 1.0,
+        hangover_ms: float = DEFAULT_HANGOVER_MS,
+        speaker_model: SpeakerModelLike = None,
+        realtime: bool = True,
     ) -> None:
-        self.separator = Separator(target, strength=strength, hangover_ms=hangover_ms)
+        self.separator = Separator(
+            target, strength=strength, hangover_ms=hangover_ms, speaker_model=speaker_model, realtime=realtime
+        )
         self._is_enabled = True
         self._participant_key: tuple[str, str] | None = None
 

@@ -11,6 +11,7 @@ from rtsep.api import DEFAULT_HANGOVER_MS, Separator
 from rtsep.config import VoiceLike
 from rtsep.errors import RtsepError
 from rtsep.integrations.speech_probability import get_speech_probability
+from rtsep.speaker.model_files import SpeakerModelLike
 
 _MAX_QUEUED_BLOCKS = 3000  # a minute of 20 ms blocks; an analyzer consumes none while the user is muted
 _ANALYSIS_WINDOWS_PER_SECOND = 50
@@ -26,9 +27,17 @@ class RtsepFilter(BaseAudioFilter):
     """
 
     def __init__(
-        self, target: VoiceLike | None = None, *, strength: float = 1.0, hangover_ms: float = DEFAULT_HANGOVER_MS
+        self,
+        target: VoiceLike | None = None,
+        *,
+        strength: float = 1.0,
+        hangover_ms: float = DEFAULT_HANGOVER_MS,
+        speaker_model: SpeakerModelLike = None,
+        realtime: bool = True,
     ) -> None:
-        self.separator = Separator(target, strength=strength, hangover_ms=hangover_ms)
+        self.separator = Separator(
+            target, strength=strength, hangover_ms=hangover_ms, speaker_model=speaker_model, realtime=realtime
+        )
         self._strength = strength
         self._is_started = False
         self._result_queues: list[_ResultQueue] = []  # one for each analyzer

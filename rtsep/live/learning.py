@@ -4,7 +4,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 from rtsep.engine import Engine
-from rtsep.enrollment import enroll, extend_voice_from_stream
+from rtsep.enrollment.recordings import enroll
+from rtsep.enrollment.streams import extend_voice_from_stream
 from rtsep.errors import RtsepError
 from rtsep.samples import Samples
 from rtsep.speaker.embedding import get_embedding_sum
@@ -37,7 +38,9 @@ def save_learned_voice(path: Path, engine: Engine) -> str:
     return _update_voice(path, extend_voice, "this run's speech")
 
 
-def save_suppressed_speech(path: Path, samples: Samples, sample_rate: int) -> str:
+def save_suppressed_speech(path: Path, samples: Samples, sample_rate: int, speaker_model: str | None) -> str:
     """Add speech that the engine removed and the user has identified as their own."""
     description = f"the last {len(samples) / sample_rate:.0f} s of removed speech"
-    return _update_voice(path, lambda voice: enroll(samples, sample_rate, extend=voice), description)
+    return _update_voice(
+        path, lambda voice: enroll(samples, sample_rate, extend=voice, speaker_model=speaker_model), description
+    )

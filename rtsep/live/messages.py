@@ -94,6 +94,7 @@ class Started(NamedTuple):
     sample_type: str
     input_name: str
     output_name: str | None
+    speaker_model: str | None = None  # its path or "bundled"; None with a method that has none
 
 
 class Priority(StrEnum):
@@ -119,6 +120,7 @@ class Report(NamedTuple):
     dropouts: int
     priority: Priority | None = None  # None except on Linux
     has_suppression_warning: bool = False
+    speaker_model: str | None = None  # as in Started
 
 
 class Notice(NamedTuple):

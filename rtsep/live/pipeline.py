@@ -208,6 +208,7 @@ class Pipeline:
             target_presence=engine.presence,
             is_speech=bool(recent_powers.max() > MIN_SPEECH_DYNAMIC_RANGE * recent_powers.min()),
             latency_ms=self._measure_latency_ms(),
+            speaker_model=engine.speaker_model_name,
             cpu_load=self._input_stream.cpu_load,
             dropouts=self._count_new_dropouts(has_overrun),
             priority=self._audio_threads.get_priority(),

@@ -6,6 +6,7 @@ costs little.
 
 import logging
 import os
+import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -34,6 +35,7 @@ from rtsep.live.messages import (
 from rtsep.live.process import override_environment
 from rtsep.live.voice_watcher import VoiceWatcher
 
+TRACKER_POLL_SECONDS = 0.01
 DRAIN_SECONDS = 0.15  # for the end of the output to play
 FEEDBACK_NOTICE = Notice("The loudspeaker is feeding the microphone, so the output is muted for now. Use headphones.")
 
@@ -78,6 +80,8 @@ class _Worker:
         from rtsep.config import create_config
         from rtsep.engine import Engine
         from rtsep.live.pipeline import Pipeline
+        from rtsep.speaker.cohort import load_cohort
+        from rtsep.speaker.models import load_speaker_model
 
         self._connection = connection
         self._job = job
@@ -89,21 +93,37 @@ class _Worker:
         )
         self._target = job.target
         self._voice_watcher = VoiceWatcher([job.target, *job.others])
-        engine = Engine(create_config(job.target, job.others, **job.engine_options), sample_rate)
+        config = create_config(job.target, job.others, **job.engine_options)
+        if config.method == "refined":  # a later target may need either model, and the reports must not wait for it
+            for model in (config.speaker_model, load_speaker_model(None)):
+                load_cohort(model)
+        engine = Engine(config, sample_rate)
         self._engines = [(job.target, engine)]  # with their voices; the last one runs
         self._pipeline = Pipeline(job, engine, source, sink)
         self._learner = ThreadPoolExecutor(1)  # a voice's lock may be held, and the reports must not wait for it
         self._learning_results: list[Future[str]] = []
         self._enrollment_result: Future[str] | None = None  # of suppressed speech
-        self._is_running = False
+        self._running_event = threading.Event()
         self._is_stopping = False
+        self._tracker_thread = threading.Thread(target=self._run_trackers, daemon=True)
+
+    def _run_trackers(self) -> None:
+        """Poll, because a native callback cannot wake a Python thread. This one keeps normal priority."""
+        while self._running_event.wait():
+            for _, engine in tuple(self._engines):
+                if engine.tracker_worker:
+                    engine.tracker_worker.process_segments()
+            time.sleep(TRACKER_POLL_SECONDS)
 
     def run(self, route: Route) -> None:
         self._handle_commands(0)  # a mute that arrived during loading must apply from the first sample
+        self._tracker_thread.start()
         self._start(route)
         while not (self._is_stopping or self._pipeline.has_ended):
             self._handle_commands(REPORT_INTERVAL_SECONDS)
-            if self._is_running:
+            if not self._tracker_thread.is_alive():
+                raise RtsepError("The speaker tracker has failed. Its error is on standard error.")
+            if self._running_event.is_set():
                 if self._pipeline.check_for_feedback():
                     self._connection.send(FEEDBACK_NOTICE)
                 self._connection.send(self._pipeline.create_report())
@@ -113,6 +133,7 @@ class _Worker:
                     self._enrollment_result = None
             elif not self._is_stopping:
                 self._handle_command(self._connection.recv())
+        self._running_event.clear()
         if self._pipeline.has_ended and self._job.has_playback:
             time.sleep(DRAIN_SECONDS)
         if self._job.learn:
@@ -126,8 +147,8 @@ class _Worker:
         self._reload_changed_voices()
         self._connection.send(Phase.OPENING)
         self._pipeline.start(route)
-        self._is_running = True
-        self._connection.send(self._started)
+        self._running_event.set()
+        self._connection.send(self._started._replace(speaker_model=self._engines[-1][1].speaker_model_name))
 
     def _handle_commands(self, seconds: float) -> None:
         """Handle commands as they arrive, for `seconds`."""
@@ -150,7 +171,7 @@ class _Worker:
                 self._start(command)
             case Command.SUSPEND:
                 self._pipeline.suspend()
-                self._is_running = False
+                self._running_event.clear()
                 self._connection.send(Phase.SUSPENDED)
             case Command.STOP:
                 self._is_stopping = True
@@ -186,7 +207,13 @@ class _Worker:
 
         if self._target and len(samples := self._pipeline.suppression.copy_speech()):
             sample_rate = self._started.sample_rate
-            self._enrollment_result = self._learner.submit(save_suppressed_speech, self._target, samples, sample_rate)
+            self._enrollment_result = self._learner.submit(
+                save_suppressed_speech,
+                self._target,
+                samples,
+                sample_rate,
+                self._job.engine_options.get("speaker_model"),
+            )
 
     def _retire_engines(self, count: int) -> None:
         """Drop the oldest `count`, which no longer run."""

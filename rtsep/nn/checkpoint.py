@@ -32,9 +32,6 @@ class Checkpoint:
         if version != FORMAT_VERSION:
             raise RtsepError(f"{path} has checkpoint format {version}; expected format {FORMAT_VERSION}.")
 
-    def __contains__(self, name: str) -> bool:
-        return name in self.arrays
-
     def get_array(self, name: str, *shape: int) -> NDArray[np.float32]:
         if name not in self.arrays:
             raise RtsepError(f"{self.path} has no array {name}. It is a checkpoint of another model.")

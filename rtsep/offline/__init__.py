@@ -1,1 +1,1 @@
-"""Separate a whole recording, and find its speakers."""
+"""Separate a whole recording, as a stream or with look-ahead."""

@@ -20,10 +20,8 @@ class VoiceAdapter(Struct):
     counts: Floats  # per component
     deviation_sum: Floats2  # (K, REFINER_BIN_COUNT): the distance from enrolled_mean
     embedding_sum: Floats
-    log_level_sum: float
     # As of the start of this round
     evidence_frames: float  # Σ counts
-    mean_log_level: float
     channel: Floats  # the shift that all components share
 
     def __init__(self, talker: TalkerModel) -> None:
@@ -45,14 +43,13 @@ def compute_responsibilities(adapter: VoiceAdapter) -> None:
 
 
 @kernel
-def accumulate_frame(adapter: VoiceAdapter, log_power: Floats, log_level: float, embedding: Floats) -> None:
+def accumulate_frame(adapter: VoiceAdapter, log_power: Floats, embedding: Floats) -> None:
     """Add a solo frame to the sums. Call `compute_responsibilities` first."""
     deviation_sum = adapter.deviation_sum
     for k in range(len(deviation_sum)):
         responsibility = adapter.responsibilities[k]
         if responsibility > 1e-4:
             adapter.counts[k] += responsibility
-            adapter.log_level_sum += responsibility * log_level
             for d in range(0, REFINER_BIN_COUNT, LANES):
                 deviation = load(log_power, d) - load(adapter.enrolled_mean, (k, d))
                 store(deviation_sum, (k, d), load(deviation_sum, (k, d)) + responsibility * deviation)
@@ -68,9 +65,7 @@ def start_round(adapter: VoiceAdapter) -> None:
     for k in range(len(adapter.deviation_sum)):
         frame_count += counts[k]
     adapter.evidence_frames = min(frame_count, MAX_EVIDENCE_FRAMES)
-    adapter.mean_log_level = adapter.log_level_sum / frame_count
     decay = adapter.evidence_frames / frame_count
-    adapter.log_level_sum *= decay
     scale_in_place(adapter.embedding_sum, decay)
     fill(adapter.channel, 0.0)
     for k in range(len(adapter.deviation_sum)):

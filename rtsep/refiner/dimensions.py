@@ -15,15 +15,7 @@ HEAD_SIZE = 24
 BLOCK_STATE_SIZE = FRAME_WIDTH + BAND_COUNT * BAND_HIDDEN_SIZE
 
 CONDITION_COUNT = 8  # inputs that change at most once per adaptation round
-SCORE_COUNT = 8  # speaker and level scores per frame
-SCORE_HIDDEN_SIZE = 96
-SCORE_GAIN = 4.0  # brings cosines to about unit range
-INPUT_GAIN = 4.0  # of the conditions, scores and embedding, against the spectrum
-
-# The speaker memories: running means of the frame embeddings, one for the target and one for the interferer.
-MEMORY_BLOCK_INDEX = 2  # earlier blocks decide what is written; this block and later ones read the scores
-MEMORY_RATE = 0.003  # per frame at full write weight: about 3 s of speech
-MEMORY_NORM_OFFSET = 0.05  # keeps the scores of a nearly empty memory small
+INPUT_GAIN = 4.0  # of the conditions, against the spectrum
 
 # Adaptation of the GMMs to the stream.
 ACTIVE_PROBABILITY = 0.9  # a frame adapts a voice if that voice's activity is above this

@@ -1,18 +1,16 @@
-"""The network's inputs for one frame: per-bin planes from the spectrum and the posterior, and per-frame scores."""
+"""The network's inputs for one frame: per-bin planes from the spectrum and the posterior."""
 
 import math
 
 from rtsep.constants import REFINER_BIN_COUNT
-from rtsep.dsp.bandwidth import TELEPHONE_BAND, WIDEBAND
 from rtsep.dsp.frontend import FrontEnd, compute_power
 from rtsep.inference.estimates import Estimates
-from rtsep.native.functions import LOG_ZERO, compute_dot, exp, fill, multiply, scale_complex, sum_weighted_rows
+from rtsep.native.functions import LOG_ZERO, exp, fill, multiply, scale_complex, sum_weighted_rows
 from rtsep.native.jit import kernel
 from rtsep.native.simd import LANES, load, maximum, store
 from rtsep.native.structs import Complexes, Floats, allocate_on_stack
-from rtsep.refiner.adaptation import Adaptation
 from rtsep.refiner.adapter import VoiceAdapter, compute_responsibilities
-from rtsep.refiner.dimensions import BIN_PADDING, CHANNEL_RELEVANCE_FRAMES, PLANE_COUNT, SCORE_GAIN
+from rtsep.refiner.dimensions import BIN_PADDING, PLANE_COUNT
 from rtsep.refiner.network import Network
 
 
@@ -67,20 +65,3 @@ def write_posterior_planes(network: Network, estimates: Estimates, target: Voice
         planes[offset + 7] = (target_mean[d] - log_power[d]) / 4
         planes[offset + 8] = (other_mean[d] - log_power[d]) / 4
         planes[offset + 9] = (solo_mean[d] - log_power[d]) / 4
-
-
-@kernel
-def write_scores(
-    network: Network, adaptation: Adaptation, embedding: Floats, log_level: float, level_change: float, bandwidth: int
-) -> None:
-    """The frame against each role's enrolled embedding and adapted level; the encoder's confidence; the bandwidth."""
-    scores = network.scores
-    for role in range(2):
-        adapter = adaptation.adapters[role]
-        confidence = adapter.evidence_frames / (adapter.evidence_frames + CHANNEL_RELEVANCE_FRAMES)
-        scores[role] = SCORE_GAIN * compute_dot(embedding, network.speaker_memory.enrolled[role])
-        scores[4 + role] = min(max(confidence * (log_level - adapter.mean_log_level), -8.0), 8.0) / 2
-    scores[2] = 2 * math.sqrt(compute_dot(embedding, embedding))
-    scores[3] = min(max(level_change, -4.0), 4.0)
-    scores[6] = bandwidth != WIDEBAND
-    scores[7] = bandwidth == TELEPHONE_BAND

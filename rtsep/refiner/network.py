@@ -28,7 +28,6 @@ from rtsep.nn.layers import (
     apply_gated_recurrence,
     apply_linear_int8,
     apply_linear_int16,
-    apply_mlp,
     apply_rms_norm,
     apply_silu,
 )
@@ -44,11 +43,9 @@ from rtsep.refiner.dimensions import (
     FRAME_WIDTH,
     HEAD_COUNT,
     HEAD_SIZE,
-    MEMORY_BLOCK_INDEX,
     PLANE_COUNT,
     TAP_COUNT,
 )
-from rtsep.refiner.speaker_memory import SpeakerMemory, update_speaker_memory
 from rtsep.refiner.weights import BandInput, BlockWeights, RefinerWeights, load_refiner_weights
 
 
@@ -72,14 +69,12 @@ class Network(Struct):
     # Inputs
     planes: Floats  # (BIN_PADDING + REFINER_BIN_COUNT + BIN_PADDING, PLANE_COUNT)
     frame_planes: Floats  # the log-power plane, then the mask plane
-    scores: Floats  # the first SCORE_COUNT elements
     conditions: Floats  # the first CONDITION_COUNT elements
     # Outputs
     coefficients: Floats2  # per group and band: (bins, TAP_COUNT, real and imaginary), padded to whole vectors
     activity_logits: Floats  # the first two elements: the target is audible; something else is
     # State between frames
     states: Floats  # per block: the frame's (FRAME_WIDTH,), then the bands' (BAND_COUNT, BAND_HIDDEN_SIZE)
-    speaker_memory: SpeakerMemory
     # The two residual streams
     bands: Floats  # (BAND_COUNT, BAND_WIDTH)
     frame: Floats  # (FRAME_WIDTH,)
@@ -92,7 +87,7 @@ class Network(Struct):
     query: Floats
     attention: Floats
 
-    def __init__(self, talkers: Sequence[TalkerModel], enrolled_embeddings: Floats2) -> None:
+    def __init__(self, talkers: Sequence[TalkerModel]) -> None:
         """The interferers' components are pooled into one role."""
         log_weights = [talker.log_weight[: len(talker.mean)] for talker in talkers]
         pooled = np.concatenate([log_weights[0], np.concatenate(log_weights[1:]) - np.log(len(talkers) - 1)])
@@ -103,12 +98,10 @@ class Network(Struct):
         self.contexts = [VoiceContext(len(self.token_bias)) for _ in range(BLOCK_COUNT)]
         self.planes = zeros((REFINER_BIN_COUNT + 2 * BIN_PADDING) * PLANE_COUNT)
         self.frame_planes = zeros(2 * REFINER_BIN_COUNT)
-        self.scores = zeros(LANES)
         self.conditions = zeros(LANES)
         self.coefficients = zeros(len(BAND_GROUPS), REFINER_BIN_COUNT * TAP_COUNT * 2)
         self.activity_logits = zeros(LANES)
         self.states = zeros(BLOCK_COUNT * BLOCK_STATE_SIZE)
-        self.speaker_memory = SpeakerMemory(enrolled_embeddings)
         self.bands = zeros(BAND_COUNT * BAND_WIDTH)
         self.frame = zeros(FRAME_WIDTH)
         self.padded_bands = zeros((BAND_COUNT + 2) * BAND_WIDTH)
@@ -214,35 +207,16 @@ def _update_bands(network: Network, weights: BlockWeights, context: VoiceContext
 
 
 @kernel
-def _apply_speaker_memory(network: Network, embedding: Floats) -> None:
-    memory = network.speaker_memory
-    apply_rms_norm(network.frame, FRAME_WIDTH, network.hidden)
-    apply_linear_int8(
-        network.weights.speaker_inputs.memory_write_output, network.hidden, memory.write_logits, OVERWRITE
-    )
-    update_speaker_memory(memory, embedding)
-    apply_mlp(network.weights.speaker_inputs.memory_score_input, memory.scores, network.frame, ACCUMULATE)
-
-
-@kernel
-def run_network(network: Network, embedding: Floats) -> None:
-    """Set the network's outputs from its inputs and the speaker encoder's embedding (EMBEDDING_SIZE,)."""
+def run_network(network: Network) -> None:
+    """Set the network's outputs from its inputs."""
     weights = network.weights
     frame = network.frame
     apply_band_input(weights.band_input, network.planes, network.bands)
     apply_linear_int8(weights.frame_input, network.frame_planes, frame, OVERWRITE)
     apply_linear_int8(weights.condition_input, network.conditions, frame, ACCUMULATE)
-    if weights.has_speaker_inputs:
-        apply_linear_int8(weights.speaker_inputs.frame_embedding_input, embedding, frame, ACCUMULATE)
-        apply_mlp(weights.speaker_inputs.score_input, network.scores, frame, ACCUMULATE)
     for index in range(BLOCK_COUNT):
-        if weights.has_speaker_inputs and index == MEMORY_BLOCK_INDEX:
-            _apply_speaker_memory(network, embedding)
         state = network.states[index * BLOCK_STATE_SIZE : (index + 1) * BLOCK_STATE_SIZE]
         _update_frame(network, weights.blocks[index], network.contexts[index], state[:FRAME_WIDTH])
-        if weights.has_speaker_inputs:
-            apply_rms_norm(frame, FRAME_WIDTH, network.hidden)
-            apply_mlp(weights.speaker_inputs.frame_mlps[index], network.hidden, frame, ACCUMULATE)
         _update_bands(network, weights.blocks[index], network.contexts[index], state[FRAME_WIDTH:])
     apply_rms_norm(frame, FRAME_WIDTH, network.hidden)
     apply_linear_int8(weights.activity_output, network.hidden, network.activity_logits, OVERWRITE)

@@ -6,7 +6,7 @@ A few seconds reach few components, so the prior's means first move together by 
 import math
 
 from rtsep.constants import EMBEDDING_SIZE, MAP_RELEVANCE_FRAMES, REFINER_BIN_COUNT, VARIANCE_FLOOR
-from rtsep.native.functions import add_scaled, compute_dot, fill, log, scale_in_place
+from rtsep.native.functions import add_scaled, fill, log, scale_in_place
 from rtsep.native.jit import kernel
 from rtsep.native.simd import LANES, lane_sum, load, store
 from rtsep.native.structs import Floats, Floats2, Struct, copy_aligned, zeros
@@ -77,9 +77,6 @@ def prepare_update(voice: RunningVoice, network: Network) -> None:
     fill(voice.shift, 0.0)
     for k in range(len(voice.counts)):
         add_scaled(voice.shift, 1 / (voice.frame_count + CHANNEL_RELEVANCE_FRAMES), voice.deviation_sum, k)
-    scale = 1 / math.sqrt(compute_dot(voice.embedding_sum, voice.embedding_sum) + 1e-12)
-    for i in range(0, EMBEDDING_SIZE, LANES):
-        store(network.speaker_memory.enrolled, (0, i), scale * load(voice.embedding_sum, i))
     network.conditions[3] = 0
 
 
@@ -112,7 +109,6 @@ def update_component(voice: RunningVoice, adapter: VoiceAdapter, network: Networ
 @kernel
 def clear_adapter(adapter: VoiceAdapter) -> None:
     """Discard its frames. The voice returns to its enrolment over the next round."""
-    adapter.log_level_sum = 0.0
     fill(adapter.counts, 0.0)
     fill(adapter.embedding_sum, 0.0)
     for k in range(len(adapter.deviation_sum)):

@@ -1,4 +1,4 @@
-"""One stream's refiner: from the posterior and the speaker embedding to the target's spectrum."""
+"""One stream's refiner: from the posterior to the target's spectrum."""
 
 import math
 from collections.abc import Sequence
@@ -13,10 +13,10 @@ from rtsep.inference.talker import TalkerModel
 from rtsep.native.functions import copy, multiply, scale_complex, sigmoid
 from rtsep.native.jit import kernel
 from rtsep.native.simd import LANES, load, load_scalar, store
-from rtsep.native.structs import Complexes, Complexes2, Floats, Floats2, Struct, zeros
+from rtsep.native.structs import Complexes, Complexes2, Floats, Struct, zeros
 from rtsep.refiner.adaptation import Adaptation, adapt_to_frame, run_round
 from rtsep.refiner.dimensions import BAND_GROUPS, TAP_COUNT
-from rtsep.refiner.features import write_posterior_planes, write_scores, write_spectrum_planes
+from rtsep.refiner.features import write_posterior_planes, write_spectrum_planes
 from rtsep.refiner.network import Network, run_network
 
 _HOP_ROTATION = np.exp(2j * np.pi * HOP_SAMPLES / FFT_SIZE * np.arange(REFINER_BIN_COUNT))  # of a steady tone's phase
@@ -31,12 +31,10 @@ class Refiner(Struct):
     level_change: float  # the log of the level's ratio to previous_level
     saved_states: Floats  # the network's states from before the input became quiet
 
-    def __init__(self, talkers: Sequence[TalkerModel], is_enrolled: tuple[bool, bool], embeddings: Floats2) -> None:
-        """talkers: the target's first. is_enrolled, embeddings (2, EMBEDDING_SIZE): the target, then the others."""
-        lacks_embedding = is_enrolled[0] and not embeddings[0].any()
-        is_reversed = False
-        self.network = Network(talkers, embeddings)
-        self.network.conditions[3:7] = not is_enrolled[0], is_enrolled[1], lacks_embedding, is_reversed
+    def __init__(self, talkers: Sequence[TalkerModel], is_enrolled: tuple[bool, bool]) -> None:
+        """talkers: the target's first. is_enrolled: the target; the others."""
+        self.network = Network(talkers)
+        self.network.conditions[3:5] = not is_enrolled[0], is_enrolled[1]
         self.adaptation = Adaptation(talkers)
         self.activity = zeros(LANES)
         self.past_spectra = zeros(2, REFINER_BIN_COUNT, dtype=np.complex128)
@@ -85,18 +83,26 @@ def append_past_spectrum(refiner: Refiner, spectrum: Complexes) -> None:
 
 @kernel
 def refine_frame(
-    refiner: Refiner, front_end: FrontEnd, estimates: Estimates, embedding: Floats, target_spectrum: Complexes
+    refiner: Refiner,
+    front_end: FrontEnd,
+    estimates: Estimates,
+    embedding: Floats,
+    log_odds: float,
+    target_spectrum: Complexes,
 ) -> None:
-    """Write target_spectrum (BIN_COUNT,) and `activity` for the front end's latest frame, and adapt to it."""
+    """Write target_spectrum (BIN_COUNT,) and `activity` for the front end's latest frame, and adapt to it.
+
+    embedding: the bundled encoder's, which adaptation sums. log_odds: the tracker's, that the frame is the target's.
+    """
     network = refiner.network
     log_level = math.log(front_end.level)
     refiner.level_change = log_level - math.log(refiner.previous_level) if refiner.previous_level else 0.0
     refiner.previous_level = front_end.level
     write_spectrum_planes(network, front_end, refiner.past_spectra[0])
     write_posterior_planes(network, estimates, refiner.adaptation.adapters[0], front_end.log_power)
-    write_scores(network, refiner.adaptation, embedding, log_level, refiner.level_change, front_end.bandwidth)
     _restore_states_after_drop(refiner, front_end.tracker)
-    run_network(network, embedding)
+    run_network(network)
     _apply_filter(refiner, front_end.spectrum, target_spectrum)
     store(refiner.activity, 0, sigmoid(load(network.activity_logits, 0)) * (1.0 if front_end.power > 0 else 0.0))
-    adapt_to_frame(refiner.adaptation, network, front_end.log_power, log_level, embedding, refiner.activity)
+    if front_end.power > 0:
+        adapt_to_frame(refiner.adaptation, network, front_end.log_power, embedding, log_odds)

@@ -15,7 +15,7 @@ from rtsep.native.functions import LOG_ZERO, add_scaled, copy, log, silu
 from rtsep.native.jit import kernel
 from rtsep.native.simd import LANES, load, pack_bfloat16, store
 from rtsep.native.structs import Floats, Ints, Struct, allocate_on_stack, zeros
-from rtsep.nn.layers import ACCUMULATE, OVERWRITE, apply_linear_int8, apply_linear_int16, apply_mlp, apply_rms_norm
+from rtsep.nn.layers import OVERWRITE, apply_linear_int8, apply_linear_int16, apply_mlp, apply_rms_norm
 from rtsep.refiner.dimensions import (
     BAND_COUNT,
     BAND_WIDTH,
@@ -90,9 +90,6 @@ def _write_summaries(encoder: VoiceEncoder, network: Network, role: int) -> None
     weights = network.weights.voice_encoder
     frame_summary = encoder.frame_summary[role * FRAME_WIDTH : (role + 1) * FRAME_WIDTH]
     copy(encoder.frame_mean, frame_summary)
-    if network.weights.has_speaker_inputs:
-        embedding_input = network.weights.speaker_inputs.enrolled_embedding_input
-        apply_linear_int8(embedding_input, network.speaker_memory.enrolled[role], frame_summary, ACCUMULATE)
     apply_linear_int16(weights.band_output, encoder.band_mean, BAND_WIDTH, BAND_COUNT, encoder.bands, OVERWRITE)
     for i in range(0, BAND_COUNT * BAND_WIDTH, LANES):
         store(encoder.band_summary, i + (i // BAND_WIDTH + role) * BAND_WIDTH, load(encoder.bands, i))

@@ -2,7 +2,7 @@
 
 from functools import cache
 
-from rtsep.constants import EMBEDDING_SIZE, REFINER_BIN_COUNT
+from rtsep.constants import REFINER_BIN_COUNT
 from rtsep.native.structs import Floats, Floats2, Struct, copy_aligned
 from rtsep.nn.byte_linear import STEPS_SUFFIX, ByteLinear
 from rtsep.nn.checkpoint import Checkpoint, open_checkpoint
@@ -20,13 +20,8 @@ from rtsep.refiner.dimensions import (
     HEAD_SIZE,
     INPUT_GAIN,
     PLANE_COUNT,
-    SCORE_COUNT,
-    SCORE_HIDDEN_SIZE,
     TAP_COUNT,
 )
-
-SPEAKER_INPUTS_KEY = "embedding_input.weight"
-_SCORE_MLP_SIZES = (SCORE_COUNT, SCORE_HIDDEN_SIZE, FRAME_WIDTH)
 
 
 class BandInput(Struct):
@@ -100,7 +95,7 @@ class BlockWeights(Struct):
         self.band_mlp_output = load_int16("band_mlp.2", BAND_HIDDEN_SIZE, BAND_WIDTH)
         recurrence_input = f"{name}.band_recurrence.input", BAND_WIDTH, 3 * BAND_HIDDEN_SIZE
         mlp_input = f"{name}.band_mlp.0", 3 * BAND_WIDTH, BAND_HIDDEN_SIZE
-        self.is_rounded = mlp_input[0] + STEPS_SUFFIX in checkpoint
+        self.is_rounded = mlp_input[0] + STEPS_SUFFIX in checkpoint.arrays
         if self.is_rounded:
             self.rounded_recurrence_input = ByteLinear(checkpoint, *recurrence_input)
             self.rounded_mlp_input = ByteLinear(checkpoint, *mlp_input)
@@ -109,37 +104,12 @@ class BlockWeights(Struct):
             self.band_mlp_input = Int16Linear(*checkpoint.get_linear(*mlp_input))
 
 
-class SpeakerInputWeights(Struct):
-    """The layers that read the speaker encoder. Training adds them; the shipped checkpoint has none."""
-
-    score_input: Mlp
-    frame_embedding_input: Int8Linear
-    enrolled_embedding_input: Int8Linear
-    memory_write_output: Int8Linear
-    memory_score_input: Mlp
-    frame_mlps: list[Mlp]
-
-    def __init__(self, checkpoint: Checkpoint) -> None:
-        get_linear = checkpoint.get_linear
-        self.score_input = Mlp(checkpoint, "score_input", _SCORE_MLP_SIZES, INPUT_GAIN)
-        self.frame_embedding_input = Int8Linear(*get_linear("embedding_input", EMBEDDING_SIZE, FRAME_WIDTH), INPUT_GAIN)
-        self.enrolled_embedding_input = Int8Linear(
-            *get_linear("voice_encoder.embedding_input", EMBEDDING_SIZE, FRAME_WIDTH)
-        )
-        self.memory_write_output = Int8Linear(*get_linear("speaker_memory.write_output", FRAME_WIDTH, 2))
-        self.memory_score_input = Mlp(checkpoint, "speaker_memory.score_input", _SCORE_MLP_SIZES, INPUT_GAIN)
-        sizes = FRAME_WIDTH, FRAME_WIDTH, FRAME_WIDTH
-        self.frame_mlps = [Mlp(checkpoint, f"blocks.{index}.frame_mlp", sizes) for index in range(BLOCK_COUNT)]
-
-
 class RefinerWeights(Struct):
     voice_encoder: VoiceEncoderWeights
     role_embedding: Floats2
     band_input: BandInput
     frame_input: Int8Linear
     condition_input: Int8Linear
-    has_speaker_inputs: int
-    speaker_inputs: SpeakerInputWeights  # only if has_speaker_inputs
     blocks: list[BlockWeights]
     filter_outputs: list[Int16Linear]
     activity_output: Int8Linear
@@ -151,9 +121,6 @@ class RefinerWeights(Struct):
         self.band_input = BandInput(checkpoint, "band_input", PLANE_COUNT)
         self.frame_input = Int8Linear(*get_linear("frame_input", 2 * REFINER_BIN_COUNT, FRAME_WIDTH))
         self.condition_input = Int8Linear(*get_linear("condition_input", CONDITION_COUNT, FRAME_WIDTH), INPUT_GAIN)
-        self.has_speaker_inputs = SPEAKER_INPUTS_KEY in checkpoint
-        if self.has_speaker_inputs:
-            self.speaker_inputs = SpeakerInputWeights(checkpoint)
         self.blocks = [BlockWeights(checkpoint, f"blocks.{index}") for index in range(BLOCK_COUNT)]
         self.filter_outputs = [
             Int16Linear(*get_linear(f"filter_outputs.{index}", BAND_WIDTH, size * 2 * TAP_COUNT))

@@ -1,1 +1,1 @@
-"""Who is speaking: the speaker encoder, the likelihood ratios, and the gate that weighs them."""
+"""Describe who is speaking: the bundled encoder, the speech detector and the speaker models."""

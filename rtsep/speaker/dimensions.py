@@ -1,4 +1,4 @@
-"""The dimensions of the speaker encoder and the gate, shared with training."""
+"""The dimensions of the speaker encoder and the speech detector, shared with training."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,18 +24,7 @@ SUPERVECTOR_MEL_FLOOR = 1e-4  # above most recordings' noise, which says nothing
 SUPERVECTOR_DECAY = 0.9  # per run: 0.2 s of memory
 PART_SCALES = (0.6, 0.8)  # of the network's and the supervector's part of an embedding; their squares sum to 1
 
-SIGNAL_COUNT = 3  # that the gate compares: the mixture, the refined signal and the residual
-SOURCE_COUNT = 1 + SIGNAL_COUNT  # of embedding parts: the network on the mixture, then each signal's supervector
-GATE_WIDTH = 48
-GATE_BLOCK_COUNT = 3
-GATE_FEATURE_COUNT = 48
-GATE_OUTPUT_SCALE = 3.0
-FAST_DECAY_FRAMES = 4
-FAST_DECAY_RATIO = 30.0  # dry speech often loses this much power within FAST_DECAY_FRAMES; in a room it seldom does
-ENROLLED_SCORE_COUNT = 16
-MEMORY_SCORE_COUNT = 16
-GATE_MEMORY_RATE = 0.012  # per step at full write weight: about 3 s of speech
-GATE_MEMORY_NORM_OFFSET = 0.05  # keeps the scores of a nearly empty memory small
+SPEECH_DETECTOR_SIZES = (ENCODER_WIDTH, 64, 2)
 
 
 def build_mel_matrix() -> NDArray[np.float32]:

@@ -1,18 +1,20 @@
 """The speaker encoder: log power in, an embedding out every STEP_FRAMES frames.
 
 An embedding has two parts, which make different errors: a recurrent network's and the supervector encoder's.
+The speech detector reads the network's last hidden layer.
 """
 
 import math
 
 from rtsep.constants import EMBEDDING_PART_SIZE, EMBEDDING_SIZE, REFINER_BIN_COUNT
-from rtsep.native.functions import compute_dot, copy, exp, scale_in_place
+from rtsep.native.functions import compute_dot, copy, exp, scale_in_place, sigmoid
 from rtsep.native.jit import entry, kernel
 from rtsep.native.simd import LANES, load, round_up_to_lanes, store
 from rtsep.native.structs import Floats, Floats2, Struct, allocate_on_stack, zeros
 from rtsep.nn.layers import (
     ACCUMULATE,
     OVERWRITE,
+    Mlp,
     add_recurrence,
     apply_linear_int8,
     apply_linear_int16,
@@ -31,7 +33,7 @@ from rtsep.speaker.dimensions import (
     STEP_FRAMES,
 )
 from rtsep.speaker.supervector import SupervectorEncoder, compress_mel, update_supervector
-from rtsep.speaker.weights import EncoderWeights, load_encoder
+from rtsep.speaker.weights import EncoderWeights, load_encoder, load_speech_detector
 
 _HISTORY_FRAMES = CONTEXT_FRAMES + 1
 _MEL_PADDING = 3
@@ -43,20 +45,26 @@ _SECOND_OUTPUT_SIZE = _SECOND_ROW_COUNT * CONVOLUTION_CHANNELS
 
 class SpeakerEncoder(Struct):
     weights: EncoderWeights
+    speech_detector: Mlp
     frame_count: int
     supervector: SupervectorEncoder
     mel_history: Floats  # (padded mels, _HISTORY_FRAMES), oldest first
     first_output: Floats  # (1 + _FIRST_ROW_COUNT + 1, _FIRST_ROW_SIZE), with zeros in the outer rows
     states: Floats2  # (ENCODER_BLOCK_COUNT, ENCODER_WIDTH)
+    summary: Floats  # (ENCODER_WIDTH,): the last hidden layer
+    speech: Floats  # the first two elements: the probability of speech; of whispered speech
     network_part: Floats  # (EMBEDDING_PART_SIZE,). Its norm, under 1, is the confidence
     embedding: Floats  # (EMBEDDING_SIZE,): the output, with that norm
 
     def __init__(self) -> None:
         self.weights = load_encoder()[0]
+        self.speech_detector = load_speech_detector()
         self.supervector = SupervectorEncoder()
         self.mel_history = zeros(round_up_to_lanes((MEL_COUNT + 2 * _MEL_PADDING) * _HISTORY_FRAMES))
         self.first_output = zeros((_FIRST_ROW_COUNT + 2) * _FIRST_ROW_SIZE)
         self.states = zeros(ENCODER_BLOCK_COUNT, ENCODER_WIDTH)
+        self.summary = zeros(ENCODER_WIDTH)
+        self.speech = zeros(LANES)
         self.network_part = zeros(EMBEDDING_PART_SIZE)
         self.embedding = zeros(EMBEDDING_SIZE)
 
@@ -122,9 +130,11 @@ def encode_frame(encoder: SpeakerEncoder, log_power: Floats) -> None:
         add_recurrence(weights.blocks[index].recurrence, hidden, encoder.states[index], features)
         apply_rms_norm(features, ENCODER_WIDTH, hidden)
         apply_mlp(weights.blocks[index].mlp, hidden, features, ACCUMULATE)
-    apply_rms_norm(features, ENCODER_WIDTH, hidden)
+    apply_rms_norm(features, ENCODER_WIDTH, encoder.summary)
+    apply_mlp(encoder.speech_detector, encoder.summary, encoder.speech, OVERWRITE)
+    store(encoder.speech, 0, sigmoid(load(encoder.speech, 0)))
     output = encoder.network_part
-    apply_linear_int8(weights.output, hidden, output, OVERWRITE)
+    apply_linear_int8(weights.output, encoder.summary, output, OVERWRITE)
     scale_in_place(output, 1 / math.sqrt(1 + compute_dot(output, output)))
     _join_parts(encoder)
 

@@ -1,4 +1,4 @@
-"""The weights of the speaker encoder and the gate, loaded once and shared by every stream."""
+"""The weights of the speaker encoder and the speech detector, loaded once and shared by every stream."""
 
 from functools import cache
 
@@ -15,15 +15,9 @@ from rtsep.speaker.dimensions import (
     CONVOLUTION_CHANNELS,
     ENCODER_BLOCK_COUNT,
     ENCODER_WIDTH,
-    ENROLLED_SCORE_COUNT,
-    GATE_BLOCK_COUNT,
-    GATE_FEATURE_COUNT,
-    GATE_OUTPUT_SCALE,
-    GATE_WIDTH,
     MEL_COUNT,
-    MEMORY_SCORE_COUNT,
     OUTPUT_SCALE,
-    SOURCE_COUNT,
+    SPEECH_DETECTOR_SIZES,
     build_mel_matrix,
 )
 
@@ -77,25 +71,6 @@ class EncoderWeights(Struct):
         )
 
 
-class GateWeights(Struct):
-    feature_input: Int8Linear
-    enrolled_input: Int8Linear
-    write_output: Int8Linear
-    memory_input: Int8Linear
-    blocks: list[BlockWeights]
-    output: Mlp
-
-    def __init__(self, checkpoint: Checkpoint) -> None:
-        self.feature_input = Int8Linear(*checkpoint.get_linear("feature_input", GATE_FEATURE_COUNT, GATE_WIDTH))
-        self.enrolled_input = Int8Linear(*checkpoint.get_linear("enrolled_input", ENROLLED_SCORE_COUNT, GATE_WIDTH))
-        self.write_output = Int8Linear(*checkpoint.get_linear("write_output", GATE_WIDTH, 2 * SOURCE_COUNT))
-        self.memory_input = Int8Linear(*checkpoint.get_linear("memory_input", MEMORY_SCORE_COUNT, GATE_WIDTH))
-        self.blocks = [
-            BlockWeights(checkpoint, f"blocks.{index}", GATE_WIDTH, GATE_WIDTH) for index in range(GATE_BLOCK_COUNT)
-        ]
-        self.output = Mlp(checkpoint, "output", (GATE_WIDTH, GATE_WIDTH, 4), GATE_OUTPUT_SCALE)
-
-
 @cache
 def load_encoder() -> tuple[EncoderWeights, bytes]:
     """The encoder's weights, and the identifier that voices store for them."""
@@ -104,5 +79,5 @@ def load_encoder() -> tuple[EncoderWeights, bytes]:
 
 
 @cache
-def load_gate_weights() -> GateWeights:
-    return GateWeights(open_checkpoint("gate.npz", "RTSEP_GATE"))
+def load_speech_detector() -> Mlp:
+    return Mlp(open_checkpoint("speech_detector.npz", "RTSEP_SPEECH_DETECTOR"), "mlp", SPEECH_DETECTOR_SIZES)

@@ -45,7 +45,7 @@ def get_voice_path(name: str) -> Path:
     if not (is_safe_name and name.strip() and len(name.encode()) <= MAX_NAME_BYTES):
         raise RtsepError(f"{name!r} cannot name a voice. Use a short name without / \\ : or a leading dot.")
     existing_path = find_voice(name)
-    if existing_path and existing_path.parent != PRESETS_DIRECTORY:
+    if existing_path and not is_bundled_voice(existing_path):
         return existing_path
     return get_voices_directory() / f"{name}{SUFFIX}"
 

@@ -4,7 +4,7 @@ import math
 import os
 import struct
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +12,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rtsep.atomic import replace_atomically
-from rtsep.constants import BIN_COUNT, ENCODER_ID_BYTES, MAX_COMPONENTS, MAX_EMBEDDING_SIZE
+from rtsep.constants import BIN_COUNT, ENCODER_ID_BYTES, MAX_COMPONENTS, MAX_EMBEDDING_SIZE, MAX_SPEAKER_MODELS
 from rtsep.errors import RtsepError
 
 MAGIC = b"RTSEPVOX"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _HEADER = struct.Struct("<8sIIId")  # magic, version, components, has transitions, level
 _EMBEDDING_HEADER = struct.Struct(f"<I{ENCODER_ID_BYTES}s")  # from format 2: size (0 for none), encoder_id
+_COUNT = struct.Struct("<I")  # from format 3: of the pretrained models' embeddings
 _CHECKSUM = struct.Struct("<I")
 
 TRANSITION_RELEVANCE_FRAMES = 3.0  # a component that was seen for few frames is followed by the plain weights
@@ -58,7 +59,8 @@ class Voice:
     level: the power of the enrolment's speech, or 0 if unknown.
     counts: (K,) enrolment frames behind each component.
     transitions: (K, K) enrolment frames that went from one component to another, or None.
-    embedding: the speaker encoder's description of the talker, or None.
+    embedding: the bundled speaker encoder's description of the talker, or None.
+    pretrained_embeddings: that of each pretrained speaker model, oldest first.
     """
 
     weights: NDArray[Any]
@@ -68,11 +70,14 @@ class Voice:
     counts: NDArray[Any] = None  # type: ignore[assignment]
     transitions: NDArray[Any] | None = None
     embedding: Embedding | None = None
+    pretrained_embeddings: list[Embedding] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         components = np.size(self.weights)
         if not 1 <= components <= MAX_COMPONENTS:
             raise RtsepError(f"A voice has 1 to {MAX_COMPONENTS} components, not {components}.")
+        if len(self.pretrained_embeddings) > MAX_SPEAKER_MODELS:
+            raise RtsepError(f"A voice holds the embeddings of at most {MAX_SPEAKER_MODELS} pretrained speaker models.")
         if self.counts is None:
             self.counts = np.zeros(components)
         for name, shape in _get_array_shapes(components).items():
@@ -103,11 +108,11 @@ class Voice:
         components = len(self.weights)
         arrays = [getattr(self, name) for name in _get_array_shapes(components)]
         data = _HEADER.pack(MAGIC, FORMAT_VERSION, components, self.transitions is not None, self.level)
-        if self.embedding:
-            arrays.append(self.embedding.frame_sum)
-            data += _EMBEDDING_HEADER.pack(len(self.embedding.frame_sum), self.embedding.encoder_id)
-        else:
-            data += _EMBEDDING_HEADER.pack(0, b"")
+        data += _COUNT.pack(len(self.pretrained_embeddings))
+        for embedding in (self.embedding, *self.pretrained_embeddings):
+            size, encoder_id = (len(embedding.frame_sum), embedding.encoder_id) if embedding else (0, b"")
+            data += _EMBEDDING_HEADER.pack(size, encoder_id)
+            arrays.append(embedding and embedding.frame_sum)
         data += b"".join(array.astype("<f4").tobytes() for array in arrays if array is not None)
         with replace_atomically(Path(path), mode=0o600) as partial, partial.open("wb") as file:
             file.write(data + _CHECKSUM.pack(zlib.crc32(data)))
@@ -127,23 +132,32 @@ def read_voice(path: Path) -> Voice:
         _, version, components, has_transitions, level = _HEADER.unpack(header)
         if version > FORMAT_VERSION:
             raise RtsepError(f"{path} was saved by a newer rtsep (voice format {version}). Upgrade rtsep to use it.")
-        if version >= 2:
-            header += file.read(_EMBEDDING_HEADER.size)
-        embedding_header = header[_HEADER.size :].ljust(_EMBEDDING_HEADER.size, b"\0")
-        embedding_size, encoder_id = _EMBEDDING_HEADER.unpack(embedding_header)
-        if components > MAX_COMPONENTS or embedding_size > MAX_EMBEDDING_SIZE:
+        if version >= 3:
+            header += file.read(_COUNT.size)
+        (pretrained_count,) = _COUNT.unpack(header[_HEADER.size :].ljust(_COUNT.size, b"\0"))
+        if components > MAX_COMPONENTS or pretrained_count > MAX_SPEAKER_MODELS:
+            raise damage_error
+        table_size = _EMBEDDING_HEADER.size * (1 + pretrained_count)
+        table = file.read(table_size) if version >= 2 else b""
+        embedding_sizes, encoder_ids = zip(*_EMBEDDING_HEADER.iter_unpack(table.ljust(table_size, b"\0")), strict=True)
+        if max(embedding_sizes) > MAX_EMBEDDING_SIZE:
             raise damage_error
         shapes = {
             name: s for name, s in _get_array_shapes(components).items() if has_transitions or name != "transitions"
         }
-        sizes = [math.prod(shape) for shape in shapes.values()] + [embedding_size]
+        sizes = [*map(math.prod, shapes.values()), *embedding_sizes]
         body = file.read(4 * sum(sizes))
         checksum = file.read(_CHECKSUM.size + 1)
-    if checksum != _CHECKSUM.pack(zlib.crc32(header + body)):
+    if checksum != _CHECKSUM.pack(zlib.crc32(header + table + body)):
         raise damage_error
-    *parts, frame_sum = np.split(np.frombuffer(body, "<f4"), np.cumsum(sizes)[:-1])
+    parts = np.split(np.frombuffer(body, "<f4"), np.cumsum(sizes)[:-1])
+    frame_sum, *pretrained_sums = parts[len(shapes) :]
     try:
-        arrays = {name: part.reshape(shapes[name]) for name, part in zip(shapes, parts, strict=True)}
-        return Voice(level=level, embedding=Embedding(encoder_id, frame_sum) if embedding_size else None, **arrays)
+        return Voice(
+            level=level,
+            embedding=Embedding(encoder_ids[0], frame_sum) if len(frame_sum) else None,
+            pretrained_embeddings=list(map(Embedding, encoder_ids[1:], pretrained_sums, strict=True)),
+            **{name: part.reshape(shapes[name]) for name, part in zip(shapes, parts, strict=False)},
+        )
     except RtsepError as error:
         raise damage_error from error

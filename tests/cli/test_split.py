@@ -1,6 +1,7 @@
 """`rtsep separate` for editors: a track for each speaker, and the input's channels and room tone."""
 
 import os
+import re
 import subprocess
 import sys
 import time
@@ -46,12 +47,59 @@ def test_each_word_is_on_one_track_in_every_band_and_the_tracks_sum_to_the_input
 def test_a_pipe_is_split_as_a_file_is_and_a_target_names_its_track(cli, shell, conversation):
     soundfile.write("talk.flac", conversation[:2].sum(0)[:128000], 16000)
     stderr = cli("separate", "talk.flac", "--split", "file", "--speakers", 2, "--target", "speakerB")[1]
-    assert "speaker-1, speakerB" in stderr
+    assert re.findall(r"(\S+) +talks for", stderr) == ["speaker-1", "speakerB"]
     shell("cat talk.flac | rtsep separate - --split pipe --speakers 2 --target speakerB")
     tracks = read_tracks("file")
     assert list(tracks) == ["speaker-1", "speakerB"]
     assert compute_snr(tracks["speakerB"], conversation[1, :128000]) > 15
     assert_array_equal(list(read_tracks("pipe").values()), list(tracks.values()))
+
+
+def test_the_summary_names_each_speaker_and_the_removed_ones(cli, conversation):
+    soundfile.write("talk.wav", conversation.sum(0)[:128000], 16000)
+    stderr = cli("separate", "talk.wav", "--speakers", 2, "-o", "out.wav")[1]
+    rows = re.findall(r"speaker-(\d)  talks for 00:0(\d), alone from 00:0(\d) to 00:0(\d)", stderr)
+    assert_allclose(np.array(rows, int), [[1, 4, 0, 4], [2, 4, 4, 8]], atol=1)
+    assert "out.wav keeps speaker-1; removed speaker-2." in stderr
+
+
+def test_saved_voices_name_the_tracks_of_another_recording(
+    cli, assert_refused, enrollment_speech, conversation, speaker_model
+):
+    soundfile.write("episode 1.wav", np.concatenate([speech[:112000] for speech in enrollment_speech[::-1]]), 16000)
+    soundfile.write("episode 2.wav", conversation.sum(0)[:192000], 16000)
+    options = "--speaker-model", speaker_model
+    cli("separate", "episode 1.wav", "--save-voices", *options)
+    assert "--force" in assert_refused("separate", "episode 1.wav", "--save-voices", *options)
+    cli("voices", "rename", "episode-1-speaker-1", "Bob")
+    cli("voices", "rename", "episode-1-speaker-2", "Ann")
+    cli("separate", "episode 2.wav", "--split", "tracks", "--target", "Ann", "--target", "Bob", *options)
+    tracks = read_tracks("tracks")
+    assert list(tracks) == ["Ann", "Bob", "speaker-1"]
+    for track, source in zip(tracks.values(), conversation, strict=True):
+        assert compute_snr(track, source[:192000]) > 10
+
+
+def test_too_high_a_speaker_count_loses_no_speech(cli, target, interferer, speaker_model):
+    speech = np.concatenate([target, interferer])
+    soundfile.write("talk.wav", speech, 16000)
+    cli("separate", "talk.wav", "--split", "tracks", "--speakers", 5, "--speaker-model", speaker_model)
+    assert compute_snr(sum(read_tracks("tracks").values()), speech) > 20
+
+
+def test_a_musical_intro_is_on_no_track_and_in_no_turn(cli, target, rng):
+    times = np.arange(8000) / 16000
+    chords = 110 * 2 ** ((rng.integers(0, 12, (10, 1)) + np.array([0, 12, 16, 19])) / 12)
+    harmonics = np.arange(1, 9)[:, None, None, None]
+    music = (
+        (np.sin(2 * np.pi * harmonics * chords[..., None] * times) / harmonics).sum((0, 2)) * np.exp(-4 * times)
+    ).ravel()
+    soundfile.write("talk.wav", np.concatenate([music * target.std() / music.std(), target]), 16000)
+    labels = cli("separate", "talk.wav", "--split", "tracks", "--labels", "-")[0]
+    (track,) = read_tracks("tracks").values()
+    assert track[:80000].std() < 0.1 * target.std()
+    assert compute_snr(track[80000:], target) > 15
+    assert float(labels.split()[0]) > 4.7
 
 
 THIRD_TALKER_XFAIL = pytest.mark.xfail(strict=True, reason="the engine takes the third talker for speakerB")
@@ -144,8 +192,10 @@ def test_room_tone_is_steady_through_pauses_and_other_speakers(cli, target, coll
     assert_allclose(output + soundfile.read("rest.wav")[0], speech + noise, atol=1e-6)
 
 
-@pytest.mark.xfail(strict=True, reason="the gate keeps half of a stranger from the targets' studio")
-def test_a_lone_unknown_talker_is_given_to_neither_of_two_targets(cli, real_speech, interferer):
+def test_a_lone_unknown_talker_is_given_to_neither_of_two_targets(
+    cli, real_speech, interferer, pretrained_model, monkeypatch
+):
+    monkeypatch.setenv("RTSEP_SPEAKER_MODEL", pretrained_model)
     for name in ("speakerC", "speakerD"):
         rtsep.enroll(real_speech[name], 16000).save(f"{name}.voice")
     soundfile.write("talk.wav", interferer[:96000], 16000)
@@ -153,7 +203,9 @@ def test_a_lone_unknown_talker_is_given_to_neither_of_two_targets(cli, real_spee
     assert soundfile.read("out.wav")[0].std() < 0.1 * interferer.std()
 
 
-@pytest.mark.xfail(strict=True, reason="the engine keeps part of a stranger from the targets' studio")
+@pytest.mark.xfail(
+    strict=True, reason="both speaker models score speakerC as high against speakerA as a target in a room"
+)
 def test_a_lone_unknown_talker_of_one_targets_sex_is_given_to_neither(cli, colleague):
     soundfile.write("talk.wav", colleague, 16000)
     cli("separate", "talk.wav", "--target", "speakerA", "--target", "speakerB", "-o", "out.wav")

@@ -5,7 +5,7 @@ from scipy.signal import resample_poly
 import rtsep
 from rtsep.dsp.bandwidth import NARROWBAND, TELEPHONE_BAND, WIDEBAND
 from rtsep.dsp.frontend import FrontEnd, analyze_block
-from rtsep.speaker.gate_features import MISMATCH_FEATURE
+from rtsep.gate.voice_features import MISMATCH_FEATURE
 from tests.channels import apply_telephone_band
 
 
@@ -34,7 +34,7 @@ def test_the_gate_is_told_of_a_bandwidth_mismatch(target, is_enrolled_by_telepho
     versions = target, apply_telephone_band(target)
     separator = rtsep.Separator(rtsep.enroll(versions[is_enrolled_by_telephone], 16000))
     separator.process(versions[is_heard_by_telephone][:32000])
-    is_mismatched = separator._engine.gate.features.values[MISMATCH_FEATURE]
+    is_mismatched = separator._engine.gate.features[MISMATCH_FEATURE]
     assert is_mismatched == (is_enrolled_by_telephone != is_heard_by_telephone)
 
 

@@ -33,3 +33,8 @@ def test_reverberation_breath_and_steady_noise_are_not_drops_in_gain(rng):
     assert abs(measure_level_change_db(20 * 0.8 ** np.arange(60))) < 1
     assert abs(measure_level_change_db(SPEECH[:60] / 100, vowel_share=0.1)) < 1
     assert abs(measure_level_change_db(rng.uniform(1e-3, 2e-3, 1000))) < 1
+
+
+def test_a_rooms_unsteady_rumble_is_not_a_drop_in_gain(rng):
+    """It has onsets and a vowel's share of power, but stays within 12 dB of its own floor."""
+    assert abs(measure_level_change_db(1e-3 * np.exp(rng.uniform(0, 2.7, 1000)))) < 1

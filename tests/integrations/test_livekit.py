@@ -126,7 +126,7 @@ def test_a_flush_starts_a_new_speech_segment(target):
 
 def test_the_first_frames_of_a_stream_are_separated(mixture):
     frames = create_frames(mixture[16000:24000])
-    output = join_frames(map(RtsepProcessor("speakerA")._process, frames))
+    output = join_frames(map(RtsepProcessor("speakerA", realtime=False)._process, frames))
     assert_array_equal(output, rtsep.Separator("speakerA").process(join_frames(frames)))
 
 
@@ -134,7 +134,7 @@ def test_the_first_frames_of_a_stream_are_separated(mixture):
 def test_it_gives_what_a_separator_gives(mixture, sample_rate, channel_count):
     frames = create_frames(mixture[:16000], sample_rate, channel_count)
     frames[0].userdata["index"] = 0
-    outputs = list(map(RtsepProcessor("speakerA", strength=0.8)._process, frames))
+    outputs = list(map(RtsepProcessor("speakerA", strength=0.8, realtime=False)._process, frames))
     separator = rtsep.Separator("speakerA", sample_rate=sample_rate, strength=0.8)
     assert_array_equal(
         join_frames(outputs), separator.process(join_frames(frames)[::channel_count]).repeat(channel_count)
@@ -144,7 +144,7 @@ def test_it_gives_what_a_separator_gives(mixture, sample_rate, channel_count):
 
 
 def test_the_stream_continues_across_a_change_of_sample_rate(target, mixture):
-    processor = RtsepProcessor()
+    processor = RtsepProcessor(realtime=False)
     separator = rtsep.Separator(None)
     for audio, sample_rate in ((target[:48000], 48000), (mixture[48000:80000], 24000)):
         frames = create_frames(audio, sample_rate)

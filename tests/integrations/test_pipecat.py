@@ -106,7 +106,7 @@ def test_a_background_talker_interrupts_the_agent_with_silero_alone(call):
 def test_a_pipeline_with_silero_gives_what_a_separator_gives(mixture, sample_rate):
     audio = mixture[:32000]
     output, interruptions = asyncio.run(
-        run_pipeline(RtsepFilter("speakerA"), SileroVADAnalyzer(), [audio], sample_rate)
+        run_pipeline(RtsepFilter("speakerA", realtime=False), SileroVADAnalyzer(), [audio], sample_rate)
     )
     separator = rtsep.Separator("speakerA", sample_rate=sample_rate)
     assert_array_equal(output, separator.process(decode_pcm(encode_pcm(audio, sample_rate))))
@@ -149,7 +149,7 @@ def test_a_second_call_does_not_inherit_the_caller(call):
     background = encode_pcm(call[1], 24000)
 
     async def run_calls():
-        audio_filter = RtsepFilter()
+        audio_filter = RtsepFilter(realtime=False)
         await audio_filter.start(48000)
         await filter_blocks(audio_filter, encode_pcm(call[0], 48000))
         await audio_filter.stop()

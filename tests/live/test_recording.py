@@ -38,7 +38,7 @@ def test_a_bad_recording_is_refused(pulse, target, gain, expected_text):
 
 
 def test_the_check_calls_the_wrong_voice_poor(target):
-    assert "poor" in describe_voice_check(rtsep.load_voice("speakerB"), target, 16000)
+    assert "poor" in describe_voice_check(rtsep.load_voice("speakerB"), target, 16000, "bundled")
 
 
 def test_source_levels_match_known_gains(target, interferer):

@@ -3,9 +3,10 @@ import pytest
 
 import rtsep
 from rtsep.constants import PRESETS_DIRECTORY
+from rtsep.gate.network import GateWeights
 from rtsep.nn.checkpoint import Checkpoint
 from rtsep.refiner.weights import RefinerWeights
-from rtsep.speaker.weights import EncoderWeights, GateWeights
+from rtsep.speaker.weights import EncoderWeights
 from training.checkpoints import write_checkpoint
 
 MODELS = pytest.mark.parametrize(

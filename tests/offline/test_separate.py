@@ -4,6 +4,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import rtsep
 from rtsep.evaluation.measures import compute_si_sdr, compute_snr, mix_at_ratio
+from rtsep.offline import pipeline
 from rtsep.offline.tracks import separation
 
 
@@ -17,7 +18,7 @@ def test_a_lone_target_is_kept_across_chunks_by_any_number_of_workers(target, mo
     monkeypatch.setattr(separation, "CHUNK_SECONDS", 3)
     outputs = []
     for worker_count in (1, 2):
-        monkeypatch.setattr(separation, "MAX_WORKERS", worker_count)
+        monkeypatch.setattr(pipeline, "MAX_WORKERS", worker_count)
         outputs.append(rtsep.separate(target, 16000, "speakerA", offline=True))
     assert_array_equal(*outputs)
     assert compute_snr(outputs[0], target) > 20

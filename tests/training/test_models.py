@@ -1,6 +1,5 @@
 """The engine, with its shipped weights and settings, against the training models."""
 
-import re
 from dataclasses import replace
 
 import numpy as np
@@ -8,23 +7,20 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import rtsep
-from rtsep.constants import EMBEDDING_SIZE, PRESETS_DIRECTORY, REFINED_TOP_N
+from rtsep.constants import PRESETS_DIRECTORY, REFINED_TOP_N
 from rtsep.engine import Engine
 from rtsep.evaluation.measures import compute_snr
-from rtsep.nn.checkpoint import Checkpoint
-from rtsep.refiner import network
+from rtsep.gate.dimensions import VOICE_FEATURE_COUNT
 from rtsep.refiner.adaptation import run_round
-from rtsep.refiner.weights import RefinerWeights
-from rtsep.speaker.dimensions import GATE_FEATURE_COUNT
 from rtsep.speaker.embedding import normalize_embedding
 from tests.channels import apply_telephone_band
 
 torch = pytest.importorskip("torch", reason="needs the [train] extra")
 
 from training.models import features, frontend, gmm, ops, stream  # noqa: E402
-from training.models.gate import Gate  # noqa: E402
-from training.models.layers import load_checkpoint, save_checkpoint  # noqa: E402
-from training.models.refiner import SPEAKER_INPUTS_PATTERN, Refiner  # noqa: E402
+from training.models.gate import Gate, limit_gains  # noqa: E402
+from training.models.layers import load_checkpoint  # noqa: E402
+from training.models.refiner import Refiner  # noqa: E402
 from training.models.speaker_encoder import SpeakerEncoder  # noqa: E402
 
 CHANNELS = pytest.mark.parametrize("channel", [np.asarray, apply_telephone_band], ids=["wideband", "telephone"])
@@ -35,19 +31,6 @@ def encoder():
     return load_checkpoint(SpeakerEncoder(), PRESETS_DIRECTORY / "speaker_encoder.npz").eval()
 
 
-def load_refiner(has_speaker_inputs, checkpoint_path, monkeypatch):
-    """The shipped refiner. With has_speaker_inputs, the model and the engine get random weights for those layers."""
-    torch.manual_seed(0)
-    refiner = load_checkpoint(Refiner(), PRESETS_DIRECTORY / "refiner.npz", SPEAKER_INPUTS_PATTERN).eval()
-    if has_speaker_inputs:
-        for name, parameter in refiner.named_parameters():
-            if re.search(SPEAKER_INPUTS_PATTERN, name):
-                parameter.data += 0.03 * torch.randn_like(parameter)
-        save_checkpoint(refiner, checkpoint_path)
-        monkeypatch.setattr(network, "load_refiner_weights", lambda: RefinerWeights(Checkpoint(checkpoint_path)))
-    return refiner
-
-
 def analyze_audio(audio):
     return frontend.analyze_spectrum(frontend.compute_stft(torch.tensor(audio[: len(audio) // 160 * 160])[None]))
 
@@ -55,16 +38,9 @@ def analyze_audio(audio):
 def create_setup(voices):
     """The training model's form of (target, other), where None is a role that is not enrolled."""
     gmms = [gmm.convert_voice(voice or rtsep.load_voice("anyone")) for voice in voices]
-    sums = [
-        voice.embedding.frame_sum if voice and voice.embedding else np.zeros(EMBEDDING_SIZE, np.float32)
-        for voice in voices
-    ]
-    embeddings = torch.tensor(normalize_embedding(np.stack(sums)))[None]
     return stream.Setup(
         *(torch.stack(pair, 1) for pair in zip(*gmms, strict=True)),
-        embedding=embeddings,
         is_enrolled=torch.tensor([[float(voice is not None) for voice in voices]]),
-        has_embedding=embeddings.any(-1).float(),
         is_reversed=torch.zeros(1, 1),
         muting_weight=torch.full((1, 1), 0.5),
         routing=torch.eye(2)[None],
@@ -86,8 +62,8 @@ def record_frames(separator, audio):
     return [torch.tensor(np.array(column))[None] for column in zip(*rows, strict=True)]
 
 
-@pytest.mark.parametrize("kind", ["shipped", "wideband", "telephone", "speaker inputs"])
-def test_the_refiner_matches_the_training_model(small_voices, target, interferer, mixture, tmp_path, monkeypatch, kind):
+@pytest.mark.parametrize("kind", ["shipped", "wideband", "telephone", "named other"])
+def test_the_refiner_matches_the_training_model(small_voices, target, interferer, mixture, monkeypatch, kind):
     """Over two segments, so that the state and the adaptation between them are compared too.
 
     The shipped search shortlists components, so there the model is given the engine's posterior. The other kinds search
@@ -95,30 +71,27 @@ def test_the_refiner_matches_the_training_model(small_voices, target, interferer
     """
     channel = apply_telephone_band if kind == "telephone" else np.asarray
     min_snr_db = 30 if kind == "telephone" else 35
-    refiner = load_refiner(kind == "speaker inputs", tmp_path / "refiner.npz", monkeypatch)
+    refiner = load_checkpoint(Refiner(), PRESETS_DIRECTORY / "refiner.npz").eval()
     voice = small_voices[0]
-    other = small_voices[1] if kind == "speaker inputs" else None
+    other = small_voices[1] if kind == "named other" else None
     separator = rtsep.Separator(voice, other or (), top_n=None if kind == "shipped" else 64)
     separator._engine = Engine(replace(separator._config, expects_unknown_talkers=False), 16000)  # one voice per role
     separator._engine.estimates.search.top_n = REFINED_TOP_N
     native = separator._engine.refiner
     native.adaptation.frames_until_step = 10**9  # training adapts between segments only
+    native.adaptation.min_log_odds = -np.inf  # and has no tracker
+    native.adaptation.tracker_weight = 0.0
     setup = create_setup((voice, other))
     state = stream.create_state(1)
     spectra = torch.zeros(1, 2, 256, dtype=torch.complex64)
-    log_levels = None
     for segment in (np.concatenate([target[:40000], interferer[:32000]]), mixture[32000:48000]):
-        spectrum, log_power, level, bandwidth, embedding, planes, output, presence = record_frames(
-            separator, channel(segment)
-        )
+        spectrum, log_power, _, bandwidth, _, planes, output, presence = record_frames(separator, channel(segment))
         if kind == "shipped":
             posterior = [(planes[..., 6] + 1) / 2, *(4 * planes[..., index] + log_power for index in (7, 8))]
             monkeypatch.setattr(features, "compute_posterior", lambda *_, posterior=posterior: posterior)
         spectra = torch.cat([spectra[:, -2:], spectrum.to(torch.complex64)], 1)
-        log_level = level.log().float()
-        log_levels = torch.cat([log_level[:, :1] if log_levels is None else log_levels[:, -1:], log_level], 1)
         with torch.no_grad():
-            frames = stream.Frames(spectra, log_power, log_levels, bandwidth, embedding)
+            frames = stream.Frames(spectra, log_power, bandwidth)
             expected, state = stream.run_segment(refiner, frames, setup, state)
         assert compute_snr(*(torch.view_as_real(x).numpy().ravel() for x in (output, expected.spectrum))) > min_snr_db
         assert (presence - expected.activity_logits[..., 0].sigmoid()).abs().mean() < 0.01
@@ -150,21 +123,28 @@ def test_enrollment_matches_the_training_model(encoder, target, channel):
     assert normalize_embedding(voice.embedding.frame_sum) @ encoder.embed_speaker(log_power)[0].numpy() > 0.995
 
 
-def test_the_gate_matches_the_training_model(small_voices, target, interferer, mixture):
-    separator = rtsep.Separator(*small_voices)
-    gate = separator._engine.gate
-    rows = []
-    for hop in np.concatenate([interferer[:32000], target[:32000], mixture[:32000]]).reshape(-1, 160):
-        separator.process(hop)
-        rows.append([gate.features.values[:GATE_FEATURE_COUNT].copy(), gate.sources.copy(), gate.outputs[:4].copy()])
-    values, sources, outputs = (torch.tensor(np.array(column))[None] for column in zip(*rows, strict=True))
-    with torch.no_grad():
-        model = load_checkpoint(Gate(), PRESETS_DIRECTORY / "gate.npz")
-        logits = model(values, sources[:, ::4], torch.tensor(gate.enrolled).view(1, 2, 2, -1))
-    expected = logits.sigmoid()
+def assert_gains_match(outputs, expected):
     assert expected[..., 1].min() < 0.1 and expected[..., 1].max() > 0.9
     error = (outputs - expected).abs()
     assert error.mean() < 0.005 and error.max() < 0.1  # the engine's weights have 8 bits
+
+
+def test_the_gate_matches_the_training_model(small_voices, target, interferer, mixture):
+    separator = rtsep.Separator(*small_voices)
+    gate = separator._engine.gate
+    stage = gate.voice_stage
+    rows = []
+    for hop in np.concatenate([interferer[:32000], target[:32000], mixture[:32000]]).reshape(-1, 160):
+        separator.process(hop)
+        rows.append([x.copy() for x in (gate.features, stage.sources, stage.logits[:4], gate.outputs[:4])])
+    values, sources, voice_logits, outputs = (torch.tensor(np.array(x))[None] for x in zip(*rows, strict=True))
+    with torch.no_grad():
+        model = load_checkpoint(Gate(), PRESETS_DIRECTORY / "gate.npz")
+        enrolled = torch.tensor(stage.enrolled).view(1, 2, 2, -1)
+        expected_voice_logits = model.voice(values[..., :VOICE_FEATURE_COUNT], sources[:, ::4], enrolled)
+        logits = limit_gains(model.tracker(values), values)
+    assert_gains_match(voice_logits.sigmoid(), expected_voice_logits.sigmoid())
+    assert_gains_match(outputs, logits.sigmoid())
 
 
 def test_the_inverse_stft_restores_the_audio(target):

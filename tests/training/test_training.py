@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import soundfile
+from numpy.testing import assert_array_equal
 
 import rtsep
 from rtsep.constants import EMBEDDING_PART_SIZE, PRESETS_DIRECTORY
@@ -25,7 +26,7 @@ from training.models.frontend import analyze_spectrum, compute_stft  # noqa: E40
 from training.models.gate import Gate  # noqa: E402
 from training.models.gmm import convert_voice  # noqa: E402
 from training.models.layers import load_checkpoint, save_checkpoint  # noqa: E402
-from training.models.refiner import SPEAKER_INPUTS_PATTERN, Refiner  # noqa: E402
+from training.models.refiner import Refiner  # noqa: E402
 from training.models.speaker_encoder import SpeakerEncoder  # noqa: E402
 from training.options import DEVICE  # noqa: E402
 from training.round_weights import round_byte_weight, round_int8_weight  # noqa: E402
@@ -83,23 +84,51 @@ def test_a_fitted_supervector_encoder_tells_its_speakers_apart(data_directories,
 
 
 def test_steps_reduce_the_refiners_loss(training_data):
-    encoder = load_checkpoint(SpeakerEncoder(), PRESETS_DIRECTORY / "speaker_encoder.npz").to(DEVICE).eval()
-    factory = TalkerFactory(*training_data, encoder, convert_voice(rtsep.load_voice("anyone"), DEVICE))
+    factory = TalkerFactory(*training_data, convert_voice(rtsep.load_voice("anyone"), DEVICE))
     losses = measure_losses(RefinerTrainer(Refiner().to(DEVICE), Mixer(factory, 80).generate_streams(1), 1, 20), 12)
     assert losses[-1] < losses[0] - 1
 
 
-def test_the_gates_examples_build_and_steps_reduce_its_loss(shell, data_directories, tmp_path):
-    command = [sys.executable, "-m", "training.build_gate_examples", *data_directories, tmp_path / "examples"]
-    subprocess.run([*command, "--seconds", "0"], cwd=ROOT, check=True)
+@pytest.fixture
+def long_data_directories(data_directories, real_speech):
+    """Each speaker has enough speech for an enrolment and a conversation."""
+    for name, audio in real_speech.items():
+        soundfile.write(data_directories[0] / name / "2.flac", audio[::-1], 16000)
+    return data_directories
+
+
+def run_training_module(name, *arguments):
+    subprocess.run([sys.executable, "-m", f"training.{name}", *map(str, arguments)], cwd=ROOT, check=True)
+
+
+@pytest.mark.parametrize(("stage", "step_count", "min_reduction"), [("voice", 10, 1), ("tracker", 50, 0.1)])
+def test_the_gates_examples_build_and_steps_reduce_its_loss(
+    shell, long_data_directories, tmp_path, stage, step_count, min_reduction
+):
+    run_training_module("build_gate_examples", *long_data_directories, tmp_path / "examples", "--seconds", 0)
     torch.manual_seed(0)
-    streams = load_examples(tmp_path / "examples")[0]
-    trainer = GateTrainer(Gate(), streams)
-    initial_loss = trainer.validate(streams).sum()
-    measure_losses(trainer, 10)
-    assert trainer.validate(streams).sum() < initial_loss - 1
-    trainer.train([], tmp_path / "gate.npz", 0, 1e-3)
+    examples, validation = load_examples(tmp_path / "examples", stage)
+    trainer = GateTrainer(Gate(), stage, examples)
+    initial_loss = trainer.validate(examples).sum()
+    measure_losses(trainer, step_count)
+    assert trainer.validate(examples).sum() < initial_loss - min_reduction
+    trainer.train(validation, tmp_path / "gate.npz", 0, 1e-3)
     shell("rtsep demo -o shipped.wav; RTSEP_GATE=gate.npz rtsep demo -o new.wav")
+    assert not np.array_equal(*(soundfile.read(name)[0] for name in ("shipped.wav", "new.wav")))
+
+
+def test_a_fitted_calibration_replaces_only_its_models_weights(long_data_directories, tmp_path):
+    options = "--speaker-model", "bundled", "--seconds", 8
+    run_training_module("fit_calibration", *long_data_directories, tmp_path / "new.npz", *options)
+    shipped, new = (Checkpoint(path).arrays for path in (PRESETS_DIRECTORY / "calibration.npz", tmp_path / "new.npz"))
+    assert_array_equal(new["pretrained.pair"], shipped["pretrained.pair"])
+    assert not np.array_equal(new["bundled.pair"], shipped["bundled.pair"])
+    assert new["bundled.pair"][[0, 2]].sum() > 0  # a higher cosine means the same voice
+
+
+def test_a_trained_speech_detector_loads_in_the_engine(shell, long_data_directories, tmp_path):
+    run_training_module("train_speech_detector", *long_data_directories, tmp_path / "new.npz", "--seconds", 3)
+    shell("rtsep demo -o shipped.wav; RTSEP_SPEECH_DETECTOR=new.npz rtsep demo -o new.wav")
     assert not np.array_equal(*(soundfile.read(name)[0] for name in ("shipped.wav", "new.wav")))
 
 
@@ -113,7 +142,7 @@ def test_rounding_with_the_inputs_covariance_reduces_the_outputs_error(rng):
 
 def test_the_engine_separates_as_well_with_rounded_weights(shell, data_directories, target, tmp_path):
     torch.manual_seed(0)
-    refiner = load_checkpoint(Refiner(), PRESETS_DIRECTORY / "refiner.npz", SPEAKER_INPUTS_PATTERN)
+    refiner = load_checkpoint(Refiner(), PRESETS_DIRECTORY / "refiner.npz")
     save_checkpoint(refiner, tmp_path / "new.npz")  # as training does, without the steps
     shell("RTSEP_WEIGHTS=new.npz rtsep demo -o trained.wav")
     command = [sys.executable, "-m", "training.round_weights", *data_directories, tmp_path / "new.npz"]
@@ -136,7 +165,7 @@ def test_the_engine_separates_as_well_with_a_continued_checkpoint(
 ):
     start_path = PRESETS_DIRECTORY / file_name
     arguments = [*data_directories, tmp_path / "new.npz", "--start", start_path, "--seconds", "0", *options.split()]
-    subprocess.run([sys.executable, "-m", f"training.{module}", *arguments], cwd=ROOT, check=True)
+    run_training_module(module, *arguments)
     assert Checkpoint(tmp_path / "new.npz").digest != Checkpoint(start_path).digest
     shell(f"rtsep demo -o shipped.wav; {variable}=new.npz rtsep demo -o new.wav")
     shipped, new = (soundfile.read(name)[0] for name in ("shipped.wav", "new.wav"))

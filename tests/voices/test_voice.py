@@ -15,15 +15,16 @@ from rtsep.voices.voice import Embedding
 
 FORMAT_1 = Path(__file__).with_name("format-1.voice")
 FORMAT_2 = Path(__file__).with_name("format-2.voice")
+FORMAT_3 = Path(__file__).with_name("format-3.voice")
 
 
 def assert_voices_equal(a, b):
     for name in ("weights", "means", "variances", "level", "counts", "transitions"):
         assert_array_equal(getattr(a, name), getattr(b, name))
     assert (a.embedding is None) == (b.embedding is None)
-    if a.embedding:
-        assert a.embedding.encoder_id == b.embedding.encoder_id
-        assert_array_equal(a.embedding.frame_sum, b.embedding.frame_sum)
+    for first, second in zip(*(filter(None, [v.embedding, *v.pretrained_embeddings]) for v in (a, b)), strict=True):
+        assert first.encoder_id == second.encoder_id
+        assert_array_equal(first.frame_sum, second.frame_sum)
 
 
 def test_a_voice_survives_its_file_and_pickle(small_voices, tmp_path):
@@ -41,9 +42,13 @@ def test_a_file_of_each_format_opens_whole():
     assert_voices_equal(rtsep.load_voice(FORMAT_1), expected)
     expected.embedding = Embedding(b"another encoder.", [1.5, -2, 3])
     assert_voices_equal(rtsep.load_voice(FORMAT_2), expected)
+    expected.pretrained_embeddings = [Embedding(b"the first model.", [4, 5]), Embedding(b"the second model", [-6])]
+    assert_voices_equal(rtsep.load_voice(FORMAT_3), expected)
+    expected.save("saved.voice")
+    assert Path("saved.voice").read_bytes() == FORMAT_3.read_bytes()
 
 
-@pytest.mark.parametrize("path", [FORMAT_1, FORMAT_2], ids=["format 1", "format 2"])
+@pytest.mark.parametrize("path", [FORMAT_1, FORMAT_2, FORMAT_3], ids=["format 1", "format 2", "format 3"])
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=200)
 @given(
     offset=st.integers(0, 4200),

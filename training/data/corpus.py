@@ -1,27 +1,23 @@
 """Load speakers onto the training device and cut clips from them at several speeds."""
 
-import zlib
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import soundfile
 import torch
 from numpy.typing import NDArray
-from scipy.fft import irfft, next_fast_len, rfft
-from scipy.signal import resample_poly
+from scipy.fft import next_fast_len
 from torch import Tensor
 
 from rtsep.constants import SAMPLE_RATE
+from training.data.audio_files import list_audio_files, measure_log_pitch, read_audio
 
 NATURAL_SPEED_INDEX = 8
 SPEEDS = tuple(1.036**step for step in range(-8, 9))  # resampling factors; a step of three makes a new voice
 MIN_SPEAKER_SECONDS = 7.0
 FAMILY_SHARES = {"libri": 29, "cv": 41, "vctk": 6, "ocean": 5, "words": 5, "crema": 4, "harper": 3}
 DEFAULT_FAMILY_SHARE = 1.2
-HELD_OUT_MODULUS = 16  # one speaker in this many is kept out of training, by a hash of the name
-AUDIO_SUFFIXES = {".wav", ".flac", ".ogg", ".opus", ".mp3", ".aiff", ".aif"}
 
 
 class Speaker(NamedTuple):
@@ -31,37 +27,21 @@ class Speaker(NamedTuple):
     log_pitch: float
 
 
-def is_held_out(name: str) -> bool:
-    return zlib.crc32(name.encode()) % HELD_OUT_MODULUS == 0
-
-
 def normalize_power(x: Tensor) -> Tensor:
     return x / (x.square().mean(-1, keepdim=True).sqrt() + 1e-5)
 
 
-def _read_audio(path: Path) -> NDArray[np.float32]:
-    audio, sample_rate = soundfile.read(path, dtype="float32", always_2d=True)
-    return resample_poly(audio[:, 0], SAMPLE_RATE, sample_rate)
-
-
 def read_directory(directory: Path) -> list[NDArray[np.float32]]:
     """The first channel of each audio file under `directory`, at 16 kHz."""
-    paths = sorted(path for path in directory.rglob("*") if path.suffix.lower() in AUDIO_SUFFIXES)
-    if not paths:
-        raise SystemExit(f"{directory} holds no audio files ({', '.join(sorted(AUDIO_SUFFIXES))}).")
     with ThreadPoolExecutor() as pool:
-        return list(pool.map(_read_audio, paths))
+        return list(pool.map(read_audio, list_audio_files(directory)))
 
 
 def read_speaker(directory: Path) -> Speaker:
     """Each file is one session."""
     sessions = [(x - x.mean()) / (x.std() + 1e-9) for x in read_directory(directory)]
     audio = np.concatenate(sessions)
-    frames = np.lib.stride_tricks.sliding_window_view(audio[: 20 * SAMPLE_RATE], 640)[::480]
-    correlation = irfft(np.abs(rfft(frames, 1024)))[:, 36:230]
-    is_periodic = correlation.max(1) >= np.quantile(correlation.max(1), 0.7)
-    log_pitch = np.log(SAMPLE_RATE / np.median(correlation.argmax(1)[is_periodic] + 36))
-    return Speaker(directory.name, audio.astype(np.float16), len(sessions), float(log_pitch))
+    return Speaker(directory.name, audio.astype(np.float16), len(sessions), measure_log_pitch(audio))
 
 
 def read_speakers(directory: Path) -> list[Speaker]:

@@ -33,16 +33,13 @@ class StreamShares(NamedTuple):
     time_reversed: float
 
 
-REFINER_SHARES = StreamShares(0.42, 0.06, 0.08, 0.07, 0.13, 0.05)
-GATE_SHARES = StreamShares(0.25, 0.05, 0.12, 0.25, 0.0, 0.0)
-LONG_GATE_SHARES = StreamShares(0.08, 0.02, 0.05, 0.08, 0.0, 0.0)
+SHARES = StreamShares(0.42, 0.06, 0.08, 0.07, 0.13, 0.05)
 
 
 class Labels(NamedTuple):
     reference: Tensor  # (B, T, D): the spectrum to output
     scale: Tensor  # (B, T): brings speech to unit power for the loss, and hides transients from it
     activity: Tensor  # (B, T, 2): the target is audible; something else is
-    is_solo: Tensor  # (B, T, 2): the target is the only talker; an interferer is
     is_onset: Tensor  # (B, T): the target has just begun to speak, after a pause
 
 
@@ -63,9 +60,8 @@ def _find_onsets(is_speaking: Tensor) -> Tensor:
 
 
 class Mixer:
-    def __init__(self, factory: TalkerFactory, frame_count: int, shares: StreamShares = REFINER_SHARES) -> None:
+    def __init__(self, factory: TalkerFactory, frame_count: int) -> None:
         self.factory = factory
-        self.shares = shares
         self.random = factory.random
         self.frame_count = frame_count
         self.time = torch.arange(frame_count, device=self.random.device)
@@ -82,7 +78,7 @@ class Mixer:
         state = torch.rand(n, 7, device=random.device).gather(1, (changes > 0).sum(0))  # target, both, others, nobody
         state = torch.where(((changes > 0) & (changes < pauses)).any(0), 1.0, state)
         kind = random.draw_uniform(n)
-        for limit, constant_state in zip(list(accumulate(self.shares[:3]))[::-1], (0.8, 0.0, 0.5), strict=True):
+        for limit, constant_state in zip(list(accumulate(SHARES[:3]))[::-1], (0.8, 0.0, 0.5), strict=True):
             state = torch.where(kind < limit, constant_state, state)
         return state < 0.58, (state > 0.36) & (state < 0.95)
 
@@ -94,13 +90,13 @@ class Mixer:
         target_speaks, other_speaks = (x & (self.time >= opening_end) for x in (target_speaks, other_speaks))
 
         # With no enrolment, the target is the first talker, or a much nearer one who speaks later.
-        is_unenrolled = random.draw_flag(n, self.shares.unenrolled) & target_speaks.any(1, keepdim=True)
+        is_unenrolled = random.draw_flag(n, SHARES.unenrolled) & target_speaks.any(1, keepdim=True)
         has_lead_in = is_unenrolled & random.draw_flag(n, 0.65)
         is_lead_in = (
             has_lead_in & (self.time >= opening_end) & (self.time < opening_end + self._draw_time(n, 0.04, 0.25))
         )
         target_speaks = target_speaks | is_lead_in
-        other_speaks = other_speaks & ~is_lead_in & ~random.draw_flag(n, self.shares.noise_as_interferer)
+        other_speaks = other_speaks & ~is_lead_in & ~random.draw_flag(n, SHARES.noise_as_interferer)
         must_be_distant = is_unenrolled & ~has_lead_in
         is_distant = random.draw_flag(n, 0.22) | must_be_distant | (is_unenrolled & random.draw_flag(n, 0.4))
         gain = torch.where(random.draw_flag(n, 0.08), random.draw_gain(n, -22, -7), random.draw_gain(n, -7, 7))
@@ -164,17 +160,14 @@ class Mixer:
         target_power, other_power = (compute_power(x).mean(-1) / gain**2 for x in (reference, other))
         other_threshold = (target_power / 30).clamp(min=AUDIBLE_FRAME_POWER / 4)
         activity = torch.stack([target_power > AUDIBLE_FRAME_POWER, other_power > other_threshold], -1)
-        is_solo = torch.stack([target_speaks & (target_power > 5 * other_power), other_speaks & ~activity[..., 0]], -1)
         is_onset = _find_onsets(target_speaks | other_speaks)
         scale = torch.where(is_onset & ~_find_recent(target_speaks, ONSET_FRAMES), ONSET_LEAK_SCALE, 1.0)
         scale = scale / (gain * (1 + 2 * F.max_pool1d(transient, 7, 1, 3)))
-        labels = Labels(reference, scale, activity.float(), is_solo.float(), (is_onset & target_speaks).float())
+        labels = Labels(reference, scale, activity.float(), (is_onset & target_speaks).float())
 
         mixture = reference + other
-        log_power, log_level, bandwidth = analyze_spectrum(mixture)
-        log_level = torch.cat([log_level[:, :1], log_level], 1)
-        embedding = self.factory.encoder.embed_frames(log_power)
-        return Frames(F.pad(mixture, (0, 0, 2, 0)), log_power, log_level, bandwidth, embedding), labels
+        log_power, _, bandwidth = analyze_spectrum(mixture)
+        return Frames(F.pad(mixture, (0, 0, 2, 0)), log_power, bandwidth), labels
 
     def _draw_setup(self, target: Talkers, second: Talkers, is_unenrolled: Tensor, is_reversed: Tensor) -> Setup:
         random = self.random
@@ -186,7 +179,6 @@ class Mixer:
             torch.where(is_enrolled.view(n, 2, *[1] * (default.ndim - 1)), torch.stack(pair, 1), default[:, None])
             for *pair, default in zip(target[2:5], second[2:5], self.factory.background, strict=True)
         )
-        has_embedding = is_enrolled & random.draw_flag(n, 0.88)
         rate = random.draw_uniform(2 * n, 0.4, 2.0) * random.draw_flag(2 * n, 0.9)
         routing = torch.diag_embed(rate.view(n, 2))
         is_swapped = random.draw_flag(n, 0.02) & is_enrolled[:, :1]  # teaches recovery from a wrong adaptation
@@ -194,9 +186,7 @@ class Mixer:
             log_weight,
             mean,
             std,
-            embedding=torch.stack([target.embedding, second.embedding], 1),
             is_enrolled=is_enrolled.float(),
-            has_embedding=has_embedding.float(),
             is_reversed=is_reversed.float(),
             muting_weight=random.draw_uniform(n),
             routing=torch.where(is_swapped[..., None], routing.flip(-1), routing),
@@ -211,6 +201,6 @@ class Mixer:
                 second = Talkers(*(x.roll(shift * group_count, 0) for x in talkers))
                 third = talkers.audio.roll((shift % (GROUP_SIZE - 1) + 1) * group_count, 0)
                 scene = self._draw_scene(talkers.audio, second.audio, third)
-                is_reversed = self.random.draw_flag(len(third), self.shares.time_reversed) & ~scene.is_unenrolled
+                is_reversed = self.random.draw_flag(len(third), SHARES.time_reversed) & ~scene.is_unenrolled
                 frames, labels = self._record_scene(scene, talkers.band_db, is_reversed)
                 yield frames, self._draw_setup(talkers, second, scene.is_unenrolled, is_reversed), labels

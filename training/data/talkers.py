@@ -11,12 +11,9 @@ from training.data.augment import Augmenter, apply_filter, shift_formants
 from training.data.corpus import NATURAL_SPEED_INDEX, SPEEDS, Corpus, normalize_power
 from training.models.frontend import analyze_spectrum, compute_stft, get_bandwidth_masks
 from training.models.gmm import Gmm, fit_gmm
-from training.models.speaker_encoder import SpeakerEncoder
 
 GROUP_SIZE = 4  # talkers who share a microphone and a kind of room
 ENROLLMENT_FRAMES = 3000
-EMBEDDING_FRAMES = 2000
-MAX_EMBEDDING_NOISE = 0.5
 
 
 class Talkers(NamedTuple):
@@ -25,7 +22,6 @@ class Talkers(NamedTuple):
     log_weight: Tensor
     mean: Tensor
     std: Tensor
-    embedding: Tensor
 
 
 class _Recording(NamedTuple):
@@ -42,22 +38,10 @@ def upsample_frames(per_frame: Tensor) -> Tensor:
     return F.interpolate(per_frame.float()[:, None], scale_factor=HOP_SAMPLES, mode="linear")[:, 0]
 
 
-def degrade_embeddings(embeddings: Tensor, pool: Tensor, noise_factor: Tensor | float = 1.0) -> Tensor:
-    """Perturb embeddings (..., size) along differences between rows of pool (n, size). Zeros stay zeros.
-
-    The encoder was trained on these speakers. Unseen ones match their enrolment less well.
-    """
-    shape = embeddings.shape[:-1]
-    first, second = (pool[torch.randint(len(pool), shape, device=pool.device)] for _ in range(2))
-    noise = F.normalize(first - second, dim=-1) * MAX_EMBEDDING_NOISE * torch.rand(*shape, 1, device=pool.device)
-    return F.normalize(embeddings + noise_factor * noise, dim=-1) * embeddings.any(-1, keepdim=True)
-
-
 class TalkerFactory:
-    def __init__(self, corpus: Corpus, augmenter: Augmenter, encoder: SpeakerEncoder, background: Gmm) -> None:
+    def __init__(self, corpus: Corpus, augmenter: Augmenter, background: Gmm) -> None:
         self.corpus = corpus
         self.random = augmenter
-        self.encoder = encoder
         self.background = background
 
     def _render(self, speaker: Tensor, recording: _Recording, start: Tensor, share: Tensor, frames: int) -> Tensor:
@@ -103,7 +87,7 @@ class TalkerFactory:
     def _enroll(
         self, speaker: Tensor, recording: _Recording, start: Tensor, share: Tensor, band_db: Tensor
     ) -> list[Tensor]:
-        """A GMM and an embedding from the share of each speaker's audio that begins at `start`."""
+        """A GMM from the share of each speaker's audio that begins at `start`."""
         random = self.random
         n = len(speaker)
         is_mismatched = random.draw_flag(n, 0.65)  # enrolled with another microphone, room and pitch
@@ -120,8 +104,7 @@ class TalkerFactory:
         log_power, _, bandwidth = analyze_spectrum(compute_stft(apply_filter(audio, band_db)))
         is_valid = torch.arange(ENROLLMENT_FRAMES, device=random.device) < size * available_frames
         gmm = fit_gmm(log_power, get_bandwidth_masks(bandwidth.device)[bandwidth], is_valid, self.background)
-        embedding = self.encoder.embed_speaker(log_power[:, :EMBEDDING_FRAMES])
-        return [*gmm, embedding]
+        return list(gmm)
 
     def draw_talkers(self, group_count: int, frame_count: int) -> Talkers:
         """GROUP_SIZE · group_count talkers. Rows that are equal modulo group_count form a group."""

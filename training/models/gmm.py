@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from rtsep.constants import MAP_RELEVANCE_FRAMES, REFINER_BIN_COUNT, TEMPER, VARIANCE_FLOOR
@@ -24,11 +23,6 @@ def convert_voice(voice: Voice, device: str = "cpu") -> Gmm:
     bins = slice(REFINER_BIN_COUNT)
     arrays = np.log(voice.weights), voice.means[:, bins], np.sqrt(voice.variances[:, bins])
     return Gmm(*(torch.tensor(array, device=device)[None] for array in arrays))
-
-
-def create_voice(gmm: Gmm, row: int) -> Voice:
-    mean, std = (F.pad(x[row], (0, 1), mode="replicate").numpy() for x in (gmm.mean, gmm.std))
-    return Voice(gmm.log_weight[row].exp().numpy(), mean, std**2)
 
 
 def score_components(log_power: Tensor, bin_mask: Tensor, gmm: Gmm) -> Tensor:

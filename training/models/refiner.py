@@ -1,14 +1,13 @@
 """The refiner's definition. `rtsep.refiner` runs the same network one frame at a time."""
 
 import math
-import re
 from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from rtsep.constants import EMBEDDING_SIZE, REFINER_BIN_COUNT
+from rtsep.constants import REFINER_BIN_COUNT
 from rtsep.refiner.dimensions import (
     BAND_COUNT,
     BAND_GROUPS,
@@ -22,39 +21,25 @@ from rtsep.refiner.dimensions import (
     HEAD_COUNT,
     HEAD_SIZE,
     INPUT_GAIN,
-    MEMORY_BLOCK_INDEX,
-    MEMORY_NORM_OFFSET,
-    MEMORY_RATE,
     PLANE_COUNT,
-    SCORE_COUNT,
-    SCORE_GAIN,
-    SCORE_HIDDEN_SIZE,
     TAP_COUNT,
 )
 from training.models.gmm import Gmm
 from training.models.layers import GatedRecurrence, apply_rms_norm, build_mlp
-from training.models.ops import run_scan
 
 VOICE_DROPOUT = 0.05
-SPEAKER_INPUTS_PATTERN = r"score_input|embedding_input|frame_mlp|speaker_memory"  # the shipped weights lack these
-ZERO_INITIALIZED_PATTERN = r"filter_outputs|embedding_input|(score_input|frame_mlp)\.2"
-OPEN_GATE = 20.0  # silu(20) is 20 in float32, so `run_scan` returns its state times this
 
 
 class Inputs(NamedTuple):
     planes: Tensor  # (B, T, D, PLANE_COUNT)
     taps: Tensor  # (B, T, D, TAP_COUNT), complex
-    scores: Tensor  # (B, T, SCORE_COUNT)
-    frame_embedding: Tensor  # (B, T, EMBEDDING_SIZE)
     gmms: list[Gmm]  # the target's, then the interferer's
-    enrolled_embeddings: Tensor  # (B, 2, EMBEDDING_SIZE)
     conditions: Tensor  # (B, CONDITION_COUNT)
 
 
 class Outputs(NamedTuple):
     spectrum: Tensor  # (B, T, D): the target's
     activity_logits: Tensor  # (B, T, 2): the target is audible; something else is
-    write_logits: Tensor  # (B, T, 2): the frame belongs in the target's speaker memory; in the interferer's
 
 
 class BandInput(nn.Module):
@@ -75,7 +60,7 @@ class BandInput(nn.Module):
 
 
 class VoiceEncoder(nn.Module):
-    """A GMM and an embedding -> one token per component, a frame-level summary and a summary per band."""
+    """A GMM -> one token per component, a frame-level summary and a summary per band."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -84,47 +69,15 @@ class VoiceEncoder(nn.Module):
         self.token_mlp = build_mlp(2 * REFINER_BIN_COUNT, FRAME_WIDTH, FRAME_WIDTH)
         self.context = nn.Linear(FRAME_WIDTH, BAND_WIDTH)
         self.pooling = nn.Linear(FRAME_WIDTH, 1)
-        self.embedding_input = nn.Linear(EMBEDDING_SIZE, FRAME_WIDTH)
 
-    def forward(self, gmm: Gmm, embedding: Tensor) -> list[Tensor]:
+    def forward(self, gmm: Gmm) -> list[Tensor]:
         x = torch.stack([gmm.mean / 4 + 2.5, gmm.std.log()], -1)
         tokens = apply_rms_norm(self.token_mlp(x.flatten(2)))
         weight = (0.5 * gmm.log_weight + self.pooling(tokens)[..., 0]).softmax(-1)
         bands = self.band_output(F.silu(self.band_input(x) + self.context(tokens)[:, :, None]))
-        summary = (weight[..., None] * tokens).sum(1) + self.embedding_input(embedding)
+        summary = (weight[..., None] * tokens).sum(1)
         parts = tokens, summary, (weight[..., None, None] * bands).sum(1)
         return [F.dropout(part, VOICE_DROPOUT, self.training) for part in parts]
-
-
-class SpeakerMemory(nn.Module):
-    """Running means of the target's and the interferer's frame embeddings, and the scores against them."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.write_output = nn.Linear(FRAME_WIDTH, 2)
-        self.score_input = build_mlp(SCORE_COUNT, SCORE_HIDDEN_SIZE, FRAME_WIDTH)
-
-    def forward(self, frame: Tensor, embedding: Tensor, enrolled: Tensor, state: Tensor) -> tuple[Tensor, ...]:
-        """The updated frame features, the write logits (B, T, 2) and the final state (B, 2 · EMBEDDING_SIZE)."""
-        logits = self.write_output(apply_rms_norm(frame)).float()
-        value = embedding[:, :, None].expand(-1, -1, 2, -1)
-        decay_logit = -(MEMORY_RATE * logits.clamp(min=-20).sigmoid()).logit()[..., None].expand_as(value)
-        memory, states = run_scan(torch.cat([decay_logit, value, torch.full_like(value, OPEN_GATE)], -1), state)
-        memory = memory / OPEN_GATE
-        norm = (memory.square().sum(-1, keepdim=True) + 1e-8).sqrt()
-        memory = memory / (norm + MEMORY_NORM_OFFSET)
-        scores = [
-            (memory * value).sum(-1),
-            (memory * enrolled[:, None, :1]).sum(-1),
-            (memory[:, :, 1:] * enrolled[:, None, 1:]).sum(-1),
-            (memory[:, :, 1:] * memory[:, :, :1]).sum(-1),
-            norm[..., 0],
-        ]
-        return (
-            frame + INPUT_GAIN * self.score_input(SCORE_GAIN * torch.cat(scores, -1)),
-            logits,
-            states[:, -1].detach().flatten(1),
-        )
 
 
 class Block(nn.Module):
@@ -141,7 +94,6 @@ class Block(nn.Module):
         self.attention_output = nn.Linear(attention_size, FRAME_WIDTH)
         self.frame_gain = nn.Linear(2 * FRAME_WIDTH, FRAME_WIDTH)
         self.frame_recurrence = GatedRecurrence(FRAME_WIDTH, FRAME_WIDTH, 5)
-        self.frame_mlp = build_mlp(FRAME_WIDTH, FRAME_WIDTH, FRAME_WIDTH)
         self.frame_to_band = nn.Linear(FRAME_WIDTH, link_size)
         self.band_up = nn.Linear(BOTTLENECK_SIZE, 2 * BAND_WIDTH)
         self.band_gain = nn.Linear(2 * BAND_WIDTH, BAND_WIDTH)
@@ -159,7 +111,6 @@ class Block(nn.Module):
         modulated = apply_rms_norm(frame) * (1 + self.frame_gain(frame_summary)[:, None])
         update, frame_state = self.frame_recurrence(modulated, state[:, :FRAME_WIDTH])
         frame = frame + update
-        frame = frame + self.frame_mlp(apply_rms_norm(frame))
 
         link = self.frame_to_band(apply_rms_norm(frame)).unflatten(-1, (BAND_COUNT, BOTTLENECK_SIZE))
         scale, shift = self.band_up(link).chunk(2, -1)
@@ -179,41 +130,30 @@ class Refiner(nn.Module):
         self.band_input = BandInput(PLANE_COUNT)
         self.frame_input = nn.Linear(2 * REFINER_BIN_COUNT, FRAME_WIDTH)
         self.condition_input = nn.Linear(CONDITION_COUNT, FRAME_WIDTH)
-        self.score_input = build_mlp(SCORE_COUNT, SCORE_HIDDEN_SIZE, FRAME_WIDTH)
-        self.embedding_input = nn.Linear(EMBEDDING_SIZE, FRAME_WIDTH)
-        self.speaker_memory = SpeakerMemory()
         self.blocks = nn.ModuleList(Block() for _ in range(BLOCK_COUNT))
         self.filter_outputs = nn.ModuleList(nn.Linear(BAND_WIDTH, size * 2 * TAP_COUNT) for *_, size in BAND_GROUPS)
         self.activity_output = nn.Linear(FRAME_WIDTH, 2)
-        for name, parameter in self.named_parameters():
-            if re.search(ZERO_INITIALIZED_PATTERN, name):
-                nn.init.zeros_(parameter)
+        for parameter in self.filter_outputs.parameters():
+            nn.init.zeros_(parameter)
 
-    def forward(self, inputs: Inputs, states: Tensor, memory: Tensor) -> tuple[Outputs, Tensor, Tensor]:
-        """Also returns the next states (B, BLOCK_COUNT, BLOCK_STATE_SIZE) and memory (B, 2 · EMBEDDING_SIZE)."""
-        planes, taps, scores, frame_embedding, gmms, enrolled, conditions = inputs
+    def forward(self, inputs: Inputs, states: Tensor) -> tuple[Outputs, Tensor]:
+        """Also returns the next states (B, BLOCK_COUNT, BLOCK_STATE_SIZE)."""
+        planes, taps, gmms, conditions = inputs
         with torch.autocast("cuda", torch.bfloat16, enabled=planes.is_cuda):
-            target, other = (self.voice_encoder(gmm, enrolled[:, role]) for role, gmm in enumerate(gmms))
+            target, other = map(self.voice_encoder, gmms)
             tokens = torch.cat([target[0] + self.role_embedding[0], other[0] + self.role_embedding[1]], 1)
             token_bias = 0.5 * torch.cat([gmm.log_weight for gmm in gmms], 1)
             voices = tokens, token_bias, torch.cat([target[1], other[1]], -1), torch.cat([target[2], other[2]], -1)
             bands = self.band_input(planes).float()
             frame = self.frame_input(torch.cat([planes[..., 0], planes[..., 6]], -1)).float()
             frame = frame + INPUT_GAIN * self.condition_input(conditions)[:, None]
-            frame = frame + INPUT_GAIN * (self.score_input(scores) + self.embedding_input(frame_embedding))
             final_states = []
-            for index, (block, state) in enumerate(zip(self.blocks, states.unbind(1), strict=True)):
-                if index == MEMORY_BLOCK_INDEX:
-                    frame, write_logits, memory = self.speaker_memory(frame, frame_embedding, enrolled, memory)
+            for block, state in zip(self.blocks, states.unbind(1), strict=True):
                 bands, frame, state = block(bands, frame, state.clone(), *voices)
                 final_states.append(state)
             spectrum = self.apply_filter(bands, torch.view_as_real(taps))
             activity_logits = self.activity_output(apply_rms_norm(frame)).float()
-        return (
-            Outputs(torch.view_as_complex(spectrum), activity_logits, write_logits),
-            torch.stack(final_states, 1),
-            memory,
-        )
+        return Outputs(torch.view_as_complex(spectrum), activity_logits), torch.stack(final_states, 1)
 
     def apply_filter(self, bands: Tensor, taps: Tensor) -> Tensor:
         groups = apply_rms_norm(bands).split([(end - first) // size for first, end, size in BAND_GROUPS], 2)

@@ -5,19 +5,16 @@ from typing import NamedTuple, Self
 import torch
 from torch import Tensor
 
-from rtsep.constants import COMPONENT_COUNT, EMBEDDING_SIZE, REFINER_BIN_COUNT
-from rtsep.dsp.bandwidth import TELEPHONE_BAND, WIDEBAND
+from rtsep.constants import COMPONENT_COUNT, REFINER_BIN_COUNT
 from rtsep.refiner.band_edge import extrapolate_band_edge
 from rtsep.refiner.dimensions import (
     ACTIVE_PROBABILITY,
     BLOCK_COUNT,
     BLOCK_STATE_SIZE,
-    CHANNEL_RELEVANCE_FRAMES,
     HALF_EVIDENCE_FRAMES,
     INACTIVE_PROBABILITY,
     MAX_EVIDENCE_FRAMES,
     MIN_TARGET_FRAMES,
-    SCORE_GAIN,
 )
 from training.models.features import compute_features
 from training.models.frontend import get_bandwidth_masks
@@ -30,12 +27,10 @@ class Frames(NamedTuple):
 
     spectrum: Tensor  # (B, 2 + T, D), from two frames early
     log_power: Tensor  # (B, T, D)
-    log_level: Tensor  # (B, 1 + T), from one frame early; a stream's first value is repeated
     bandwidth: Tensor  # (B, T)
-    embedding: Tensor  # (B, T, EMBEDDING_SIZE), from the speaker encoder
 
     def get_segment(self, start: int, end: int) -> Self:
-        return type(self)(*((x[:, start : end + extra] for x, extra in zip(self, (2, 0, 1, 0, 0), strict=True))))
+        return type(self)(*((x[:, start : end + extra] for x, extra in zip(self, (2, 0, 0), strict=True))))
 
 
 class Setup(NamedTuple):
@@ -44,9 +39,7 @@ class Setup(NamedTuple):
     log_weight: Tensor  # (B, 2, K). A voice that is not enrolled is the background model
     mean: Tensor  # (B, 2, K, D)
     std: Tensor
-    embedding: Tensor  # (B, 2, EMBEDDING_SIZE), of unit length
     is_enrolled: Tensor  # (B, 2). With no enrolled target, the primary talker is kept
-    has_embedding: Tensor  # (B, 2). A voice in format 1 has none
     is_reversed: Tensor  # (B, 1): 1 if the audio runs backwards in time
     muting_weight: Tensor  # (B, 1), from 0 to 1: how much more muting costs than leaking
     routing: Tensor  # (B, 2, 2): how much of role j's solo frames adapts voice i. The identity, outside training
@@ -57,16 +50,14 @@ class Setup(NamedTuple):
 
 class State(NamedTuple):
     recurrence: Tensor  # (B, BLOCK_COUNT, BLOCK_STATE_SIZE)
-    speaker_memory: Tensor  # (B, 2 · EMBEDDING_SIZE)
     target_frames: Tensor  # (B, 1): frames in which the target certainly spoke
     counts: Tensor  # (B, 2, K): solo frames per component
     deviation_sum: Tensor  # (B, 2, K, D): those frames' distance from the enrolled mean
-    level_sum: Tensor  # (B, 2): their log_level
 
 
 def create_state(stream_count: int, device: str = "cpu") -> State:
-    shapes = [(BLOCK_COUNT, BLOCK_STATE_SIZE), (2 * EMBEDDING_SIZE,), (1,)]
-    shapes += [(2, COMPONENT_COUNT), (2, COMPONENT_COUNT, REFINER_BIN_COUNT), (2,)]
+    shapes = [(BLOCK_COUNT, BLOCK_STATE_SIZE), (1,)]
+    shapes += [(2, COMPONENT_COUNT), (2, COMPONENT_COUNT, REFINER_BIN_COUNT)]
     return State(*(torch.zeros(stream_count, *shape, device=device) for shape in shapes))
 
 
@@ -77,20 +68,6 @@ def _extrapolate_band_edges(setup: Setup) -> Setup:
     return setup._replace(mean=mean, std=variance.sqrt())
 
 
-def _compute_scores(frames: Frames, enrolled: Tensor, state: State) -> Tensor:
-    """(B, T, SCORE_COUNT)."""
-    evidence = state.counts.sum(-1)[:, None]
-    level_offset = frames.log_level[:, 1:, None] * evidence - state.level_sum[:, None]
-    scores = [
-        SCORE_GAIN * frames.embedding @ enrolled.mT,
-        2 * frames.embedding.norm(dim=-1, keepdim=True),
-        frames.log_level.diff(dim=1).clamp(-4, 4)[..., None],
-        (level_offset / (evidence + CHANNEL_RELEVANCE_FRAMES)).clamp(-8, 8) / 2,
-        torch.stack([frames.bandwidth != WIDEBAND, frames.bandwidth == TELEPHONE_BAND], -1).float(),
-    ]
-    return torch.cat(scores, -1)
-
-
 def _compute_conditions(setup: Setup, state: State) -> Tensor:
     """(B, CONDITION_COUNT)."""
     evidence = torch.cat([state.counts.sum(-1), state.target_frames], 1)
@@ -98,7 +75,7 @@ def _compute_conditions(setup: Setup, state: State) -> Tensor:
         evidence / (evidence + HALF_EVIDENCE_FRAMES),
         1 - setup.is_enrolled[:, :1],
         setup.is_enrolled[:, 1:],
-        setup.is_enrolled[:, :1] - setup.has_embedding[:, :1],
+        torch.zeros_like(setup.is_reversed),  # unused
         setup.is_reversed,
         2 * setup.muting_weight - 1,
     ]
@@ -120,7 +97,6 @@ def _update_state(frames: Frames, setup: Setup, state: State, responsibility: Te
         target_frames=target_frames[:, -1],
         counts=counts * decay,
         deviation_sum=(state.deviation_sum + deviations) * decay[..., None],
-        level_sum=(state.level_sum + (weight * frames.log_level[:, None, 1:]).sum(-1)) * decay[..., 0],
     )
 
 
@@ -129,12 +105,10 @@ def run_segment(refiner: Refiner, frames: Frames, setup: Setup, state: State) ->
         setup = _extrapolate_band_edges(setup)
         bin_mask = get_bandwidth_masks(frames.bandwidth.device)[frames.bandwidth]
         gmms = [adapt_gmm(setup.get_gmm(role), state.counts[:, role], state.deviation_sum[:, role]) for role in (0, 1)]
-        enrolled = setup.embedding * setup.has_embedding[..., None]
         planes, taps = compute_features(frames.spectrum, frames.log_power, bin_mask, *gmms)
-        scores = _compute_scores(frames, enrolled, state)
-        inputs = Inputs(planes, taps, scores, frames.embedding, gmms, enrolled, _compute_conditions(setup, state))
-    outputs, recurrence, speaker_memory = refiner(inputs, state.recurrence, state.speaker_memory)
+        inputs = Inputs(planes, taps, gmms, _compute_conditions(setup, state))
+    outputs, recurrence = refiner(inputs, state.recurrence)
     with torch.no_grad():
         responsibility = torch.stack([compute_responsibilities(frames.log_power, bin_mask, gmm) for gmm in gmms], 1)
-        state = state._replace(recurrence=recurrence, speaker_memory=speaker_memory)
+        state = state._replace(recurrence=recurrence)
         return outputs, _update_state(frames, setup, state, responsibility, outputs.activity_logits.sigmoid())

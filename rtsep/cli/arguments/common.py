@@ -37,6 +37,11 @@ def add_command(commands: Subparsers, name: str, summary: str, module: str | Non
     return parser
 
 
+def add_speaker_model_argument(parser: argparse.ArgumentParser) -> None:
+    help_text = "an ONNX file, or bundled ($RTSEP_SPEAKER_MODEL, or else the downloaded one)"
+    parser.add_argument("--speaker-model", metavar="MODEL", help=help_text)
+
+
 def add_engine_arguments(parser: argparse.ArgumentParser, every_method: bool = False) -> None:
     add = parser.add_argument
     add("--other", action="append", default=[], metavar="NAME", help="an enrolled talker to remove; may be repeated")
@@ -44,6 +49,7 @@ def add_engine_arguments(parser: argparse.ArgumentParser, every_method: bool = F
     add("--top-n", type=make_range_type(int, 0, 10**9), metavar="N", help=top_n_help)
     add("--paper", action="store_true", help="the paper's own setting: no level tracking, tempering or pruning")
     if not every_method:
+        add_speaker_model_argument(parser)
         add("--method", type=str.lower, choices=METHODS, metavar="M", help=f"{', '.join(METHODS)} (refined)")
         strength_help = "0 is the input, 1 is full (1)"
         add("--strength", type=make_range_type(float, 0, 1), default=1.0, metavar="S", help=strength_help)

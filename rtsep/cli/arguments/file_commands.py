@@ -9,6 +9,7 @@ from rtsep.cli.arguments.common import (
     add_device_arguments,
     add_engine_arguments,
     add_flags,
+    add_speaker_model_argument,
     add_track_argument,
     make_range_type,
     parse_path,
@@ -29,6 +30,7 @@ def add_commands(commands: Subparsers) -> None:
     _add_enroll_arguments(
         add_command(commands, "enroll", "learn a voice from recordings or from the microphone", "enroll")
     )
+    add_command(commands, "download", "download the pretrained speaker model (28 MB)", "download")
     _add_separate_arguments(add_command(commands, "separate", "keep a voice, or give each speaker a track", "separate"))
     _add_eval_arguments(add_command(commands, "eval", "mix two clean recordings and measure every method", "evaluate"))
 
@@ -60,6 +62,7 @@ def _add_enroll_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="AUDIO",
         help="recordings of that talker alone, or directories of them",
     )
+    add_speaker_model_argument(parser)
     add("--record", type=make_range_type(float, 1, 3600), metavar="SECONDS", help="record from the microphone")
     add(
         "--span",
@@ -111,6 +114,7 @@ def _add_separate_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="how many people speak (estimated)",
     )
+    add("--save-voices", action="store_true", help="keep the voices found, as INPUT-speaker-1 and so on")
     add("--offline", action="store_true", help="learn the voices first and look ahead: better, and slower")
     add("--keep-channels", action="store_true", help="filter every channel alike instead of writing mono")
     add("--room-tone", action="store_true", help="keep the room's noise floor steady under the voices")

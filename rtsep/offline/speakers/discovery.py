@@ -3,31 +3,39 @@
 import logging
 import numbers
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from itertools import count
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.optimize import linear_sum_assignment
 
-from rtsep.config import create_config
-from rtsep.constants import SAMPLE_RATE
-from rtsep.enrollment import enroll
+from rtsep.constants import FRAMES_PER_SECOND, REFINER_BIN_COUNT, SAMPLE_RATE
+from rtsep.enrollment.recordings import enroll
 from rtsep.errors import RtsepError
-from rtsep.offline.speakers.clustering import MAX_SPEAKERS, cluster_windows
+from rtsep.native.structs import Floats2
+from rtsep.offline.speakers.clustering import MAX_SPEAKERS, compute_speaker_cosines
+from rtsep.offline.speakers.similarity import score_matches
 from rtsep.offline.speakers.windows import Windows, cut_windows, embed_windows
-from rtsep.offline.tracks.estimates import run_engine
+from rtsep.offline.tracks.identity import RecordingIdentity
+from rtsep.offline.tracks.steps import StepGrid, analyze_steps
 from rtsep.samples import Samples
-from rtsep.speaker.embedding import pool_embeddings
+from rtsep.speaker.model_files import BUNDLED
+from rtsep.speaker.models import SpeakerModel
 from rtsep.voices.voice import Voice
 
-ENROLLMENT_WINDOWS = 60  # at most, for each speaker
+type ReadBlocks = Callable[[], Iterable[Samples]]
+
+ENROLLMENT_WINDOWS = 50  # at most, for each speaker
 ENROLLMENT_SHARE = 0.7  # of a speaker's windows, those nearest the centroid; the others may hold overlap
 MIN_ENROLLMENT_WINDOWS = 6  # unless the speaker has fewer
-MATCHING_SECONDS = 10
-MIN_MATCHING_SHARE = 0.25  # of a speaker's energy that a known voice must keep, to name that speaker
-MIN_SOLO_SHARE = 0.8  # below it, that speech may hold someone else, and the known voice is used unchanged
 
 _logger = logging.getLogger(__name__)
+
+
+class Speakers(NamedTuple):
+    voices: dict[str, Voice]  # by name, in the order in which they first speak
+    identity: RecordingIdentity
 
 
 def validate_speaker_count(speaker_count: int | None) -> None:
@@ -37,70 +45,85 @@ def validate_speaker_count(speaker_count: int | None) -> None:
         raise RtsepError(f"speakers must be None or a whole number from 1 to {MAX_SPEAKERS}, not {speaker_count!r}.")
 
 
-def _select_solo_windows(windows: Windows, speaker_count: int | None) -> list[NDArray[np.int64]]:
-    """For each speaker, in the order in which they first speak, the start times of the windows to enrol from."""
-    similarities = windows.embeddings @ cluster_windows(windows.embeddings, speaker_count).T
-    labels = similarities.argmax(1)
+def _select_solo_windows(windows: Windows, cosines: Floats2) -> dict[int, Windows]:
+    """The windows to enrol from, by column of cosines (windows, speakers), in order of first speech."""
+    labels = cosines.argmax(1)
     groups = []
-    for label in np.unique(labels):
+    for label in np.unique(labels).tolist():
         members = np.flatnonzero(labels == label)
-        ranked = members[np.argsort(-similarities[members, label])]
+        ranked = members[np.argsort(-cosines[members, label])]
         selected = np.sort(ranked[: max(round(ENROLLMENT_SHARE * len(members)), MIN_ENROLLMENT_WINDOWS)])
-        first_second = windows.seconds[
-            members[similarities[members, label] > similarities[ranked[0], label] / 2].min(initial=selected[0])
-        ]
-        groups.append((first_second, windows.seconds[selected[:: -(-len(selected) // ENROLLMENT_WINDOWS)]]))
-    return [seconds for _, seconds in sorted(groups, key=lambda group: group[0])]
+        first_index = members[cosines[members, label] > cosines[ranked[0], label] / 2].min(initial=selected[0])
+        groups.append((first_index, label, windows[selected[:: -(-len(selected) // ENROLLMENT_WINDOWS)]]))
+    return {label: group for _, label, group in sorted(groups)}
 
 
-def _measure_kept_share(voice: Voice, speech: Samples) -> float:
-    excerpt = speech[: MATCHING_SECONDS * SAMPLE_RATE]
-    return float(run_engine(create_config(voice), SAMPLE_RATE, excerpt).var() / excerpt.var())
+def _learn_voice(speech: Samples, windows: Windows, model: SpeakerModel) -> Voice:
+    voice = enroll(speech, SAMPLE_RATE, speaker_model=BUNDLED)
+    if not model.is_pretrained:
+        return voice
+    frame_sum = FRAMES_PER_SECOND * windows["seconds"] @ windows["embedding"]
+    return replace(voice, pretrained_embeddings=model.extend_embeddings(None, frame_sum))
 
 
-def _match_known_voices(found: list[tuple[Voice, Samples]], known: Mapping[str, Voice]) -> dict[int, tuple[str, Voice]]:
-    """By index into `found`: the known voice's name, and the voice to use. Each name goes to at most one speaker."""
-    shares = np.array([[_measure_kept_share(voice, speech) for voice in known.values()] for _, speech in found])
-    similarities = [[pool_embeddings([a]) @ pool_embeddings([b]) for b in known.values()] for a, _ in found]
-    scores = np.where(shares > MIN_MATCHING_SHARE, 1 + shares + 2 * np.array(similarities), 0)
-    matches = {}
-    for index, column in zip(*linear_sum_assignment(scores, maximize=True), strict=True):
-        name = list(known)[column]
-        _logger.debug("%s keeps %.0f%% of speaker %d", name, 100 * shares[index, column], index + 1)
-        if scores[index, column] > 0:
-            matches[index] = name, found[index][0] if shares[index, column] > MIN_SOLO_SHARE else known[name]
-    return matches
+def _is_overlap(scores: Floats2) -> bool:
+    """Whether the only cluster matches one known voice and resembles another, as when they always speak at once."""
+    return scores.shape[1] == 1 and bool((scores > 1).any() and (scores > 0).sum() > 1)
+
+
+def _name_speakers(scores: Floats2, known: Mapping[str, Voice]) -> list[str]:
+    """Each known voice names at most one speaker, who must match it. scores: (known voices, speakers)."""
+    pairs = zip(*linear_sum_assignment(np.where(scores > 1, scores, 0), maximize=True), strict=True)
+    matches = {column: list(known)[row] for row, column in pairs if scores[row, column] > 1}
+    for name, row in zip(known, scores, strict=True):
+        _logger.debug("%s scores %s, where over 1 is a match", name, row.round(2))
+        if name not in matches.values():
+            _logger.warning("%s matches no speaker in the recording, and gets an empty track.", name)
+    taken_names = {name.casefold() for name in known}
+    free_names = (name for number in count(1) if (name := f"speaker-{number}") not in taken_names)
+    return [matches.get(index) or next(free_names) for index in range(scores.shape[1])]
 
 
 def find_speakers(
-    read_blocks: Callable[[], Iterable[Samples]],
+    read_blocks: ReadBlocks,
     sample_rate: int,
+    model: SpeakerModel,
     speaker_count: int | None,
     known: Mapping[str, Voice],
-) -> dict[str, Voice]:
-    """Everyone's voice by name, in the order in which they first speak, and then the known voices that matched nobody.
+    worker_count: int,
+) -> Speakers | None:
+    """None if nobody speaks alone for long enough.
 
     read_blocks: starts a pass over the mono recording. It is called twice.
     speaker_count: how many people speak, or None to estimate that.
     """
-    windows = embed_windows(read_blocks(), sample_rate)
-    groups = _select_solo_windows(windows, speaker_count) if len(windows.seconds) else []
-    found = []
-    for speech in cut_windows(read_blocks(), sample_rate, groups):
+    windows = embed_windows(read_blocks(), sample_rate, model, worker_count)
+    if not len(windows):
+        return None
+    cosines = compute_speaker_cosines(windows, model, speaker_count)
+    groups = _select_solo_windows(windows, cosines)
+    voices = {}
+    log_powers = []
+    for label, speech in zip(groups, cut_windows(read_blocks(), sample_rate, list(groups.values())), strict=True):
         try:
-            found.append((enroll(speech, SAMPLE_RATE), speech))
+            voices[label] = _learn_voice(speech, groups[label], model)
         except RtsepError as error:
             _logger.debug("A cluster of %.0f s is not a speaker: %s", len(speech) / SAMPLE_RATE, error)
-    if not (found or known):
-        raise RtsepError(
-            "Found no speaker: nobody speaks alone for 2 s or more. Enrol a voice, and give it as a target."
-        )
-    if speaker_count and len(found) < speaker_count:
+        else:
+            features = analyze_steps(speech, StepGrid(len(speech), SAMPLE_RATE))
+            log_powers.append(features.log_powers[features.is_active].reshape(-1, REFINER_BIN_COUNT))
+    if not voices:
+        return None
+    found_groups = [groups[label] for label in voices]
+    scores = np.array([score_matches(found_groups, voice, model) for voice in known.values()]).reshape(-1, len(voices))
+    if _is_overlap(scores):
+        return None
+    if speaker_count and len(voices) < speaker_count:
         _logger.warning(
-            "Only %d of the %d speakers speak alone for long enough to be found.", len(found), speaker_count
+            "Only %d of the %d speakers speak alone for long enough to be found.", len(voices), speaker_count
         )
-    matches = _match_known_voices(found, known) if found and known else {}
-    taken_names = {name.casefold() for name in known}
-    free_names = (name for number in count(1) if (name := f"speaker-{number}") not in taken_names)
-    voices = dict(matches.get(index) or (next(free_names), voice) for index, (voice, _) in enumerate(found))
-    return voices | {name: voice for name, voice in known.items() if name not in voices}
+    step_cosines = np.zeros((len(voices), windows["end"][-1]), np.float32)
+    for window, row in zip(windows, cosines[:, list(voices)], strict=True):
+        step_cosines[:, window["start"] : window["end"]] = row[:, None]
+    names = _name_speakers(scores, known)
+    return Speakers(dict(zip(names, voices.values(), strict=True)), RecordingIdentity(log_powers, step_cosines))

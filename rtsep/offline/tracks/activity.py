@@ -8,9 +8,11 @@ from itertools import combinations
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import logit
 
+from rtsep.native.structs import Floats
 from rtsep.offline.tracks.spectra import compute_power, compute_spectra, get_hop_samples
-from rtsep.offline.tracks.steps import StepGrid
+from rtsep.offline.tracks.steps import Mask, StepGrid
 from rtsep.samples import Samples
 
 type Array = NDArray[np.float64]
@@ -21,6 +23,7 @@ OVERLAP_COST = 0.3  # nats per step, for each speaker after the first
 AUDIBLE_POWER_RATIO = 0.003  # to the chunk's speech level: a step this quiet counts half
 NOISE_QUANTILE = 0.1
 NOISE_MARGIN = 3.0  # explaining this multiple of the noise floor is no evidence: an idle speaker's estimate holds noise
+SPEECH_LOG_ODDS = (-1.0, 4.0)  # the limits of one step's evidence: muting speech is worse than passing noise
 POWER_FLOOR = 1e-30
 
 
@@ -49,6 +52,12 @@ def compute_posteriors(log_likelihoods: Array) -> Array:
             prior = prior * likelihoods[step]
             prior = prior * ((1 - SWITCH_PROBABILITY) / prior.sum()) + SWITCH_PROBABILITY / state_count
     return posteriors / posteriors.sum(1, keepdims=True)
+
+
+def detect_speech(probabilities: Floats) -> Mask:
+    """(steps,): whether each step is speech, and not music or noise, from the speech detector's probabilities."""
+    log_odds = logit(probabilities.astype(float)).clip(*SPEECH_LOG_ODDS)
+    return compute_posteriors(np.outer(log_odds, (1, 0)))[:, 0] > 0.5
 
 
 def _list_states(speaker_count: int) -> Array:

@@ -2,76 +2,86 @@
 
 from collections.abc import Sequence
 from concurrent.futures import CancelledError
+from copy import deepcopy
 from dataclasses import replace
+from functools import cache
 from threading import Event
-from typing import Any
 
 import numpy as np
 from scipy.ndimage import minimum_filter1d
 
-from rtsep.config import Config, create_config
+from rtsep.config import Config, resolve_other_voices
 from rtsep.constants import MAX_OTHERS
 from rtsep.engine import Engine, process
+from rtsep.gate.dimensions import OUTPUT_COUNT, WIDTH
+from rtsep.gate.limits import Limit
+from rtsep.gate.network import GateWeights, load_gate_weights
+from rtsep.nn.layers import Int8Linear
 from rtsep.offline.tracks.steps import Mask, StepGrid
 from rtsep.samples import Samples
 from rtsep.voices.voice import Voice
 
 REVERSED_WEIGHT = 0.6  # in the mean: the networks are trained on speech that runs forwards
 
-type SeparatorOptions = dict[str, Any]  # method, top_n and paper
+
+@cache
+def create_open_gate() -> GateWeights:
+    """Constant outputs: all that the refiner kept, none of what it removed, and a target who is always present."""
+    weights = deepcopy(load_gate_weights())
+    bias = np.array([20, -20, 20, 0, *[-20] * OUTPUT_COUNT], np.float32)
+    weights.tracker.output.output = Int8Linear(np.zeros((len(bias), WIDTH), np.float32), bias)
+    weights.tracker.rise_limit = weights.tracker.fall_limit = Limit(({}, 1000.0))
+    return weights
 
 
-def run_engine(config: Config, sample_rate: int, samples: Samples) -> Samples:
-    """A new engine's output for a whole recording, lined up with it."""
+def run_engine(config: Config, sample_rate: int, samples: Samples, uses_tracker: bool = True) -> Samples:
+    """A new engine's output for a whole recording, lined up with it.
+
+    uses_tracker: False gives the refiner's output. Until its tracker has heard both talkers, the gate passes both.
+    """
     engine = Engine(config, sample_rate)
+    if engine.tracker_worker and not uses_tracker:
+        engine.tracker_worker = None
+        engine.waits_for_tracker = False
+        engine.gate.weights = create_open_gate()
     padded = np.pad(samples, (0, engine.latency_samples), constant_values=np.nan)  # silence at the stream's DC offset
     output = np.empty_like(padded)
     process(engine, padded, output)
     return output[engine.latency_samples :]
 
 
-def _run_stream(
-    samples: Samples,
-    sample_rate: int,
-    voice: Voice,
-    others: Sequence[Voice],
-    options: SeparatorOptions,
-    is_reversed: bool,
-) -> Samples:
-    """One stream's output, in the order of `samples`. is_reversed: the stream is given them from last to first.
-
-    `others`, if there are any, are all the other talkers.
-    """
-    order = slice(None, None, -1 if is_reversed else 1)
-    config = replace(create_config(voice, others, **options), expects_unknown_talkers=False)
-    return run_engine(config, sample_rate, samples[order])[order]
-
-
 class SpeakerEstimates:
     """For each voice, the mean of the engine's runs over a mixture. The two directions make different errors."""
 
     def __init__(
-        self, mixture: Samples, grid: StepGrid, voices: Sequence[Voice], options: SeparatorOptions, stop_event: Event
+        self,
+        mixture: Samples,
+        grid: StepGrid,
+        voices: Sequence[Voice],
+        config: Config,
+        stop_event: Event,
+        uses_tracker: bool,
     ) -> None:
         self._mixture = mixture
         self._grid = grid
         self._voices = list(voices)
-        self._options = options
+        self._config = config
         self._stop_event = stop_event
+        self._uses_tracker = uses_tracker
         self._sums = np.zeros((len(voices), len(mixture)), np.float32)
         self._run_counts = np.zeros((len(voices), grid.count))
 
     def add_runs(self, is_included: Mask, is_reversed: bool) -> None:
         """Run each voice over its steps in is_included (voices, steps), joined. The output fades at every join."""
         grid = self._grid
+        order = slice(None, None, -1 if is_reversed else 1)
         for index in np.flatnonzero(is_included.any(1)):
             if self._stop_event.is_set():
                 raise CancelledError
-            others = [*self._voices[:index], *self._voices[index + 1 :]][:MAX_OTHERS]
+            others = resolve_other_voices([*self._voices[:index], *self._voices[index + 1 :]][:MAX_OTHERS])
+            config = replace(self._config, target=self._voices[index], others=others, expects_unknown_talkers=False)
             included = grid.expand_mask(is_included[index])
-            output = _run_stream(
-                self._mixture[included], grid.sample_rate, self._voices[index], others, self._options, is_reversed
-            )
+            output = run_engine(config, grid.sample_rate, self._mixture[included][order], self._uses_tracker)[order]
             weights = minimum_filter1d(is_included[index], 3) * (REVERSED_WEIGHT if is_reversed else 1.0)
             self._sums[index, included] += output * grid.interpolate(weights)[included]
             self._run_counts[index] += weights

@@ -1,53 +1,52 @@
 """Separate a recording into one track per voice, a chunk at a time."""
 
-import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from dataclasses import replace
 from threading import Event
 
 import numpy as np
 from scipy.ndimage import maximum_filter1d, uniform_filter1d
 
-from rtsep.constants import EMBEDDING_SIZE
-from rtsep.enrollment import enroll
-from rtsep.errors import RtsepError
-from rtsep.native.structs import Floats
+from rtsep.config import Config, resolve_other_voices
+from rtsep.constants import STEPS_PER_SECOND
 from rtsep.offline.tracks.activity import (
     Array,
     compute_activity,
     compute_audibility,
     compute_solo_probabilities,
+    detect_speech,
     estimate_noise_power,
 )
 from rtsep.offline.tracks.allocation import allocate_bins
 from rtsep.offline.tracks.chunks import Chunk, crossfade_chunks, split_into_chunks
-from rtsep.offline.tracks.estimates import SeparatorOptions, SpeakerEstimates
-from rtsep.offline.tracks.identity import score_embeddings, score_spectra
+from rtsep.offline.tracks.estimates import SpeakerEstimates, run_engine
+from rtsep.offline.tracks.identity import RecordingIdentity, score_embeddings
 from rtsep.offline.tracks.spectra import filter_blocks
-from rtsep.offline.tracks.steps import STEPS_PER_SECOND, Mask, StepFeatures, StepGrid, analyze_steps
+from rtsep.offline.tracks.steps import Mask, StepFeatures, StepGrid, analyze_steps
 from rtsep.samples import Samples
-from rtsep.speaker.embedding import normalize_embedding
+from rtsep.speaker.models import load_speaker_model
 from rtsep.voices.voice import Voice
 
 CHUNK_SECONDS = 40
 MARGIN_SECONDS = 2  # the engine settles in it
 FADE_SECONDS = 0.1
-MAX_WORKERS = 4  # each holds a chunk in memory
 
 MIN_SOLO_PROBABILITY = 0.05  # above which a speaker is estimated in a step
 CONTEXT_STEPS = 15  # that are estimated on each side of those steps
 MIN_RESIDUAL_SHARE = 0.1  # of the mixture's power, above which the other speakers are estimated there too
 MIN_LEARNING_SHARE = 0.1  # of the mixture's power, above which an estimate is learnt from
 SHARE_STEPS = 13  # over which those two shares are measured
-# Belongs to the speaker encoder. If what was removed is this similar to what was kept, it may be the same speaker, and
-# a voice learnt from it would mute them.
-MAX_STRANGER_SIMILARITY = 0.66
 
 HOLD_STEPS = 2  # a track stays open this long on each side of its speaker's activity
 MIN_AUDIBLE_SHARE = 0.03  # of the mixture's power, above which an active speaker counts as audible
 MIN_NOISE_RATIO = 0.3  # likewise, to the noise floor
-SPEECH_STEPS = 7  # sound further than this from any step that is confidently speech is in no turn
+SPEECH_STEPS = 7  # sound further than this from any step of speech is on no track
+TURN_STEPS = 2  # and further than this, in no turn
+
+# Takes the voices, the samples of each one's estimate and then of the residual, and their rate. Returns the voices
+# adapted to those samples, followed by one for each unknown talker.
+type AdaptVoices = Callable[[Sequence[Voice], Sequence[Samples], int], list[Voice]]
 
 
 def _measure_share(part: Samples, mixture: Samples, grid: StepGrid) -> Array:
@@ -70,74 +69,61 @@ def _dilate[Values: (Array, Mask)](values: Values, step_count: int) -> Values:
 class MultitrackSeparator:
     """Gives each of `voices` a track, in one recording.
 
-    is_everyone: the voices were learnt from this recording, and it has no other speakers. Otherwise each chunk first
-    adapts the voices to itself and learns one more for whoever else speaks in it.
+    identity: a RecordingIdentity if the voices were learnt from this recording and it has no other speakers. Otherwise
+    the function with which each chunk adapts the voices to itself.
     """
 
     def __init__(
         self,
+        config: Config,
         voices: Sequence[Voice],
         sample_rate: int,
-        options: SeparatorOptions,
-        is_everyone: bool,
-        worker_count: int | None = None,
+        identity: RecordingIdentity | AdaptVoices,
+        worker_count: int,
     ) -> None:
+        self._streaming_config = replace(config, strength=1.0)
+        # Voices that were learnt from the recording need no pretrained model, which would cost more than the engine.
+        self._config = replace(self._streaming_config, speaker_model=load_speaker_model(None))
         self._voices = list(voices)
         self._sample_rate = sample_rate
-        self._options = options
-        self._is_everyone = is_everyone
-        self._worker_count = worker_count or min(os.process_cpu_count() or 1, MAX_WORKERS)
+        self._identity = identity
+        self._worker_count = worker_count
         self._stop_event = Event()
         self._audible_powers = [np.zeros((len(voices), 0), np.float32)]
 
     def _estimate_all(self, mixture: Samples, grid: StepGrid, voices: list[Voice], reversed_count: int) -> Samples:
         """Run every voice forwards over the whole chunk, and the first reversed_count of them backwards too."""
-        estimates = SpeakerEstimates(mixture, grid, voices, self._options, self._stop_event)
+        estimates = SpeakerEstimates(mixture, grid, voices, self._config, self._stop_event, uses_tracker=True)
         is_included = np.ones((len(voices), grid.count), bool)
         estimates.add_runs(is_included, is_reversed=False)
         is_included[reversed_count:] = False
         estimates.add_runs(is_included, is_reversed=True)
         return estimates.compute_means()
 
-    def _learn_voice(self, speech: Samples, voice: Voice | None) -> Voice | None:
-        """`voice` extended with `speech`, or a new voice. None if that is too short, or is not one person's speech."""
-        with suppress(RtsepError):
-            return enroll(speech, self._sample_rate, extend=voice)
-        return None
-
-    def _embed_speech(self, speech: Samples) -> Floats:
-        if not len(speech):
-            return np.zeros(EMBEDDING_SIZE, np.float32)
-        return analyze_steps(speech, StepGrid(len(speech), self._sample_rate)).embeddings.sum(0)
-
-    def _estimate_with_strangers(
-        self, mixture: Samples, grid: StepGrid, features: StepFeatures
-    ) -> tuple[Samples, Array]:
-        """The estimates and identity scores of the voices, and then of the stranger if there is one."""
-        # Each voice first runs alone, against `anyone`: against the other voices, one of them would take any stranger.
-        estimates = np.vstack([self._estimate_all(mixture, grid, [voice], 0) for voice in self._voices])
+    def _adapt_to_chunk(
+        self, mixture: Samples, grid: StepGrid, features: StepFeatures, adapt: AdaptVoices
+    ) -> list[Voice]:
+        # Each voice first runs against `anyone`: against the other voices, it would take any unknown talker.
+        configs = (
+            replace(self._streaming_config, target=voice, others=resolve_other_voices(())) for voice in self._voices
+        )
+        estimates = np.vstack([run_engine(config, self._sample_rate, mixture) for config in configs])
         activity = compute_activity(mixture, estimates, score_embeddings(features, self._voices), grid)
         estimates *= [grid.interpolate(row) for row in activity]
         parts = [*estimates, mixture - estimates.sum(0)]
         speech = [part[grid.expand_mask(_measure_share(part, mixture, grid) > MIN_LEARNING_SHARE)] for part in parts]
-        voices = [
-            self._learn_voice(samples, voice) or voice for samples, voice in zip(speech, self._voices, strict=False)
-        ]
-        if interferer := self._learn_voice(speech[-1], None):
-            *known, unknown = normalize_embedding(np.array([self._embed_speech(samples) for samples in speech]))
-            if (np.array(known) @ unknown).max() < MAX_STRANGER_SIMILARITY:
-                voices.append(interferer)
-        return self._estimate_all(mixture, grid, voices, len(self._voices)), score_embeddings(features, voices)
+        return adapt(self._voices, speech, self._sample_rate)
 
-    def _estimate_where_likely(self, mixture: Samples, grid: StepGrid, features: StepFeatures) -> tuple[Samples, Array]:
-        """The estimates and identity scores, at a cost that hardly grows with the number of speakers.
+    def _estimate_where_likely(self, mixture: Samples, grid: StepGrid, scores: Array) -> Samples:
+        """The estimates, at a cost that hardly grows with the number of speakers.
 
         Each speaker runs forwards over their own turns, and backwards too where someone else may be speaking. Where
         that leaves much of the mixture unexplained, everyone else runs as well.
         """
-        scores = score_embeddings(features, self._voices) + score_spectra(features, self._voices)
         probabilities = compute_solo_probabilities(scores)
-        estimates = SpeakerEstimates(mixture, grid, self._voices, self._options, self._stop_event)
+        estimates = SpeakerEstimates(
+            mixture, grid, self._voices, self._config, self._stop_event, uses_tracker=len(scores) == 1
+        )
         is_likely = _dilate(probabilities > MIN_SOLO_PROBABILITY, CONTEXT_STEPS)
         estimates.add_runs(is_likely, is_reversed=False)
         is_contested = _find_unexplained_steps(mixture, estimates.compute_means(), probabilities, grid)
@@ -147,19 +133,26 @@ class MultitrackSeparator:
         means = estimates.compute_means()
         is_unexplained = _find_unexplained_steps(mixture, means, compute_activity(mixture, means, scores, grid), grid)
         estimates.add_both_directions(_dilate(is_unexplained & ~is_likely, CONTEXT_STEPS))
-        return estimates.compute_means(), scores
+        return estimates.compute_means()
 
     def _separate_chunk(self, chunk: Chunk) -> tuple[Chunk, Samples]:
         """The chunk with the tracks' rows added, and their audible powers in its core."""
         mixture = np.nan_to_num(chunk.samples[0], nan=0, posinf=0, neginf=0)
         mixture -= mixture.mean()
         grid = StepGrid(len(mixture), self._sample_rate)
-        estimate = self._estimate_where_likely if self._is_everyone else self._estimate_with_strangers
         features = analyze_steps(mixture, grid)
-        estimates, scores = estimate(mixture, grid, features)
+        if isinstance(self._identity, RecordingIdentity):
+            first_step = chunk.offset // self._sample_rate * STEPS_PER_SECOND
+            scores = score_embeddings(features, self._voices) + self._identity.score_steps(features, first_step)
+            estimates = self._estimate_where_likely(mixture, grid, scores)
+        else:
+            voices = self._adapt_to_chunk(mixture, grid, features, self._identity)
+            scores = score_embeddings(features, voices)
+            estimates = self._estimate_all(mixture, grid, voices, len(self._voices))
         activity = compute_activity(mixture, estimates, scores, grid)
+        is_speech = detect_speech(features.speech_probabilities)
         for row, probabilities in zip(estimates, activity, strict=True):
-            row *= grid.interpolate(_dilate(probabilities, HOLD_STEPS))
+            row *= grid.interpolate(_dilate(probabilities, HOLD_STEPS) * _dilate(is_speech, SPEECH_STEPS))
         parts = filter_blocks(
             [np.vstack([mixture, estimates])], self._sample_rate, lambda rows, _: allocate_bins(rows[0], rows[1:])
         )
@@ -169,11 +162,8 @@ class MultitrackSeparator:
         min_power = np.maximum(
             MIN_AUDIBLE_SHARE * mixture_power, MIN_NOISE_RATIO * estimate_noise_power(mixture, self._sample_rate)
         )
-        powers *= (activity[: len(tracks)] > 0.5) & (powers > min_power) & _dilate(features.is_confident, SPEECH_STEPS)
-        first_step, end_step = (
-            -(-index * STEPS_PER_SECOND // self._sample_rate) for index in (chunk.core.start, chunk.core.stop)
-        )
-        return chunk._replace(samples=np.vstack([chunk.samples, tracks])), powers[:, first_step:end_step]
+        powers *= (activity[: len(tracks)] > 0.5) & (powers > min_power) & _dilate(is_speech, TURN_STEPS)
+        return chunk._replace(samples=np.vstack([chunk.samples, tracks])), powers[:, grid.convert_slice(chunk.core)]
 
     def separate_blocks(self, blocks: Iterable[Samples]) -> Iterator[Samples]:
         """Blocks (rows, samples) whose first row is the mixture -> the same stream, with a row for each voice added."""

@@ -4,25 +4,29 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.ndimage import minimum_filter1d
 
-from rtsep.constants import BIN_COUNT, EMBEDDING_SIZE, HOP_SAMPLES, SAMPLE_RATE
+from rtsep.constants import BIN_COUNT, EMBEDDING_SIZE, FRAMES_PER_SECOND, REFINER_BIN_COUNT, STEPS_PER_SECOND
+from rtsep.dsp.bandwidth import WIDEBAND
 from rtsep.dsp.frontend import FrontEnd, analyze_block
-from rtsep.native.structs import Floats2
+from rtsep.native.structs import Floats, Floats2
 from rtsep.samples import Samples
 from rtsep.speaker.dimensions import SPEECH_POWER
 from rtsep.speaker.encoder import SpeakerEncoder, encode_frames
-from rtsep.speaker.validation import MIN_SPEECH_CONFIDENCE
+from rtsep.tracker.frames import ACTIVE_FLOOR_RATIO, ACTIVITY_BINS
 
 type Mask = NDArray[np.bool]
 
-STEPS_PER_SECOND = 25
-_FRAMES_PER_STEP = SAMPLE_RATE // HOP_SAMPLES // STEPS_PER_SECOND
+FRAMES_PER_STEP = FRAMES_PER_SECOND // STEPS_PER_SECOND
+NOISE_FLOOR_STEPS = 100  # the floor is the minimum power over this many
 
 
 class StepFeatures(NamedTuple):
-    embeddings: Floats2  # (steps, EMBEDDING_SIZE), with zeros for steps too quiet to be speech
-    is_confident: Mask  # that the step is speech, as enrolment requires. Unvoiced sounds often are not
-    log_powers: Floats2  # (frames, BIN_COUNT), with the same number of frames in each step
+    embeddings: Floats2  # (steps, EMBEDDING_SIZE): the bundled encoder's, with zeros for inaudible steps
+    log_powers: NDArray[np.float32]  # (steps, FRAMES_PER_STEP, REFINER_BIN_COUNT), all on one scale
+    speech_probabilities: Floats  # against music and noise
+    is_active: Mask  # audible, and above the noise floor
+    is_narrowband: Mask
 
 
 class StepGrid:
@@ -38,6 +42,10 @@ class StepGrid:
         self._fractions = np.concatenate(
             [np.arange(length, dtype=np.float32) / length for length in self._interval_lengths.tolist()]
         )
+
+    def convert_slice(self, samples: slice) -> slice:
+        """The steps that start within a slice of the samples."""
+        return slice(*np.searchsorted(self._starts, (samples.start, samples.stop)))
 
     def compute_mean(self, values: Samples) -> NDArray[np.float64]:
         """(samples,) -> (steps,)."""
@@ -57,21 +65,43 @@ class StepGrid:
         return padded[:-1].repeat(self._interval_lengths) + slopes.repeat(self._interval_lengths) * self._fractions
 
 
-def _encode_frames(log_powers: Floats2) -> Floats2:
-    embeddings = np.empty((len(log_powers), EMBEDDING_SIZE), np.float32)
-    encode_frames(SpeakerEncoder(), np.ascontiguousarray(log_powers), embeddings)
-    return embeddings
+def _analyze_frames(samples: Samples, grid: StepGrid) -> tuple[Floats2, Floats, Mask]:
+    """Each frame's log power (frames, REFINER_BIN_COUNT) and the log of the level that it is relative to (frames,).
+
+    The last result is whether each step is narrowband.
+    """
+    frame_count = grid.count * FRAMES_PER_STEP
+    padded = np.pad(samples, (0, 2 * grid.sample_rate // STEPS_PER_SECOND), "edge")
+    capacity = frame_count + 3 * FRAMES_PER_STEP
+    log_powers = np.empty((capacity, BIN_COUNT), np.float32)
+    powers, bandwidths = np.empty(capacity), np.empty(capacity, np.int64)
+    analyze_block(FrontEnd(grid.sample_rate), padded, log_powers, powers, bandwidths)
+    frames = slice(1, frame_count + 1)  # frame t + 1 is centred within hop t
+    log_powers = log_powers[frames, :REFINER_BIN_COUNT]
+    log_levels = np.log((powers[frames] + 1e-30) / np.exp(log_powers).mean(1)).astype(np.float32)
+    return log_powers, log_levels, bandwidths[frames][::FRAMES_PER_STEP] != WIDEBAND
+
+
+def _encode_steps(log_powers: Floats2) -> tuple[Floats2, Floats]:
+    """The encoder's embeddings (steps, EMBEDDING_SIZE) and speech probabilities (steps,)."""
+    encoder = SpeakerEncoder()
+    steps = np.ascontiguousarray(log_powers).reshape(-1, FRAMES_PER_STEP, REFINER_BIN_COUNT)
+    embeddings = np.empty((len(steps), FRAMES_PER_STEP, EMBEDDING_SIZE), np.float32)
+    probabilities = np.empty(len(steps), np.float32)
+    for index, frames in enumerate(steps):
+        encode_frames(encoder, frames, embeddings[index])
+        probabilities[index] = encoder.speech[0]
+    return embeddings.mean(1), probabilities
 
 
 def analyze_steps(samples: Samples, grid: StepGrid) -> StepFeatures:
-    """The encoder lags after a change of speaker, so it runs in both directions and the results are averaged."""
-    frame_count = grid.count * _FRAMES_PER_STEP
-    padded = np.pad(samples, (0, 2 * grid.sample_rate // STEPS_PER_SECOND), "edge")
-    capacity = frame_count + 3 * _FRAMES_PER_STEP
-    log_powers = np.empty((capacity, BIN_COUNT), np.float32)
-    analyze_block(FrontEnd(grid.sample_rate), padded, log_powers, np.empty(capacity), np.empty(capacity, np.int64))
-    log_powers = log_powers[1 : frame_count + 1]  # frame t + 1 is centred within hop t
-    embeddings = np.stack([_encode_frames(log_powers), _encode_frames(log_powers[::-1])[::-1]])
+    """The encoder lags after a change of speaker, so it runs in both directions and the embeddings are averaged."""
+    log_powers, log_levels, is_narrowband = _analyze_frames(samples, grid)
+    forward, speech_probabilities = _encode_steps(log_powers)
+    backward = _encode_steps(log_powers[::-1])[0][::-1]
     is_audible = np.exp(log_powers).reshape(grid.count, -1).mean(1) > SPEECH_POWER
-    steps = embeddings.reshape(2, grid.count, _FRAMES_PER_STEP, -1).mean(2, np.float32) * is_audible[:, None]
-    return StepFeatures(steps.mean(0), np.linalg.norm(steps[0], axis=1) > MIN_SPEECH_CONFIDENCE, log_powers)
+    log_powers = (log_powers + log_levels[:, None]).reshape(grid.count, FRAMES_PER_STEP, -1)
+    band_power = np.exp(log_powers[..., slice(*ACTIVITY_BINS)], dtype=float).mean((1, 2))
+    is_active = is_audible & (band_power > ACTIVE_FLOOR_RATIO * minimum_filter1d(band_power, NOISE_FLOOR_STEPS))
+    embeddings = (forward + backward) / 2 * is_audible[:, None]
+    return StepFeatures(embeddings, log_powers, speech_probabilities, is_active, is_narrowband)

@@ -1,45 +1,38 @@
-"""Learn a voice from recordings of one talker, or from what a stream has heard."""
+"""Learn a voice from recordings of one talker."""
 
 import logging
 import numbers
 from collections.abc import Iterable
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from rtsep.config import resolve_speaker_model
 from rtsep.constants import (
     BIN_COUNT,
     COMPONENT_COUNT,
-    HOP_SAMPLES,
-    MAP_RELEVANCE_FRAMES,
+    FRAMES_PER_SECOND,
     MAX_COMPONENTS,
     MAX_ENROLLMENT_HOURS,
-    REFINER_BIN_COUNT,
-    SAMPLE_RATE,
 )
 from rtsep.dsp.bandwidth import BANDWIDTH_MASKS
 from rtsep.dsp.frontend import FrontEnd, analyze_block
-from rtsep.engine import Engine
+from rtsep.enrollment.validation import validate_single_talker
 from rtsep.errors import RtsepError
-from rtsep.inference.gains import REFINED
 from rtsep.samples import Samples, downmix_to_mono, validate_sample_rate
-from rtsep.speaker.caller_selection import MIN_CALLER_FRAMES
-from rtsep.speaker.embedding import embed_speech_frames, extend_embedding, normalize_embedding, pool_embeddings
-from rtsep.speaker.validation import validate_single_talker
+from rtsep.speaker.embedding import embed_speech_frames, extend_embedding
+from rtsep.speaker.model_files import SpeakerModelLike
+from rtsep.speaker.models import SpeakerModel, embed_speech
 from rtsep.voices.background import load_background_voice
-from rtsep.voices.fitting import MIN_COMPONENT_COUNT, FrameSet, Progress, adapt_voice, fit_voice
+from rtsep.voices.fitting import FrameSet, Progress, adapt_voice, fit_voice
 from rtsep.voices.voice import Voice
 
-FRAMES_PER_SECOND = SAMPLE_RATE // HOP_SAMPLES
 RUN_SECONDS = 20  # frames are stored in runs of this length, which bounds EM's working memory
 MAX_EMBEDDED_RUNS = 15  # spread over a longer enrolment; more would only cost time
 MIN_SPEECH_SECONDS = 2.0
 MIN_FRAMES_PER_COMPONENT = 2
 MAX_EXTENSION_WEIGHT = 4.0  # a short addition to a voice is weighted up by at most this, towards a third of the whole
-MIN_STREAM_FRAMES = 300  # of the target alone, for a stream to extend a voice
-MIN_STREAM_SIMILARITY = 0.63  # of their embedding to the voice; one pair of speakers in 400 exceeds it
 
 _logger = logging.getLogger(__name__)
 
@@ -100,7 +93,11 @@ class EnrollmentAudio:
         return embeddings.sum(0) * np.float32(sum(map(len, self.runs)) / sum(map(len, runs)))
 
     def fit_voice(
-        self, components: int = COMPONENT_COUNT, extend: Voice | None = None, progress: Progress = iter
+        self,
+        model: SpeakerModel,
+        components: int = COMPONENT_COUNT,
+        extend: Voice | None = None,
+        progress: Progress = iter,
     ) -> Voice:
         """A new voice, or the voice `extend` with this speech added."""
         if not (isinstance(components, numbers.Integral) and 1 <= components <= MAX_COMPONENTS):
@@ -124,59 +121,27 @@ class EnrollmentAudio:
         else:
             voice = fit_voice(components, frames, progress)
         embedding = extend_embedding(extend, weight * embedding_sum)
-        return replace(voice, level=float(np.median(self._levels)), embedding=embedding)
+        pretrained_embeddings = extend.pretrained_embeddings if extend else []
+        if model.is_pretrained:
+            pretrained_embeddings = model.extend_embeddings(extend, weight * embed_speech(model, self.runs))
+        level = float(np.median(self._levels))
+        return replace(voice, level=level, embedding=embedding, pretrained_embeddings=pretrained_embeddings)
 
 
 def enroll(
-    audio: ArrayLike, sample_rate: int, components: int = COMPONENT_COUNT, *, extend: Voice | None = None
+    audio: ArrayLike,
+    sample_rate: int,
+    components: int = COMPONENT_COUNT,
+    *,
+    extend: Voice | None = None,
+    speaker_model: SpeakerModelLike = None,
 ) -> Voice:
     """Learn the voice in `audio`, of shape (samples,) or (samples, channels): one talker, for 10 s or more.
 
     At 64 components this adapts the bundled `anyone`; any other count runs full EM and needs minutes of speech.
-    With `extend`, the result is that voice with the new speech added.
+    With `extend`, the result is that voice with the new speech added. speaker_model: as for `Separator`.
     """
+    model = resolve_speaker_model(speaker_model)
     enrollment = EnrollmentAudio()
     enrollment.add([downmix_to_mono(audio)], validate_sample_rate(sample_rate))
-    return enrollment.fit_voice(components, extend)
-
-
-def export_caller_voice(engine: Engine) -> Voice:
-    """The voice that an engine with no target has enrolled so far."""
-    selection = engine.enrollment.selection
-    if selection.frame_count < MIN_CALLER_FRAMES:
-        raise RtsepError(
-            f"The stream has {selection.frame_count / FRAMES_PER_SECOND:.1f} s of the caller's speech, too little to "
-            f"export. Try again after {MIN_CALLER_FRAMES / FRAMES_PER_SECOND} s."
-        )
-    adapter = engine.refiner.adaptation.adapters[0]
-    add_nyquist_bin = partial(np.pad, pad_width=((0, 0), (0, BIN_COUNT - REFINER_BIN_COUNT)), mode="edge")
-    return Voice(
-        np.exp(adapter.talker.log_weight),
-        add_nyquist_bin(adapter.enrolled_mean),
-        add_nyquist_bin(adapter.talker.inverse_std[:, :REFINER_BIN_COUNT] ** -2),
-        selection.level,
-        engine.enrollment.voice.counts,
-        embedding=extend_embedding(None, engine.enrollment.voice.embedding_sum),
-    )
-
-
-def extend_voice_from_stream(voice: Voice, engine: Engine) -> Voice | None:
-    """`voice` with the target's latest solo frames in a stopped engine added, or None if they are few or do not match.
-
-    `voice` is the engine's target, or a later version of it.
-    """
-    if engine.method != REFINED:
-        return None
-    adapter = engine.refiner.adaptation.adapters[0]
-    counts = adapter.counts[: len(adapter.enrolled_mean)]
-    similarity = normalize_embedding(adapter.embedding_sum) @ pool_embeddings([voice])
-    _logger.debug("The stream has %.0f target frames, with similarity %.2f", counts.sum(), similarity)
-    if len(counts) != len(voice.weights) or counts.sum() < MIN_STREAM_FRAMES or similarity < MIN_STREAM_SIMILARITY:
-        return None
-    means = voice.means.copy()
-    deviation_sum = adapter.deviation_sum + counts[:, None] * (adapter.enrolled_mean - means[:, :REFINER_BIN_COUNT])
-    total_counts = voice.counts + counts
-    means[:, :REFINER_BIN_COUNT] += deviation_sum / (total_counts + MAP_RELEVANCE_FRAMES)[:, None]
-    weights = voice.weights * (voice.counts.sum() + MIN_COMPONENT_COUNT) + counts
-    embedding = extend_embedding(voice, adapter.embedding_sum)
-    return replace(voice, weights=weights, means=means, counts=total_counts, embedding=embedding)
+    return enrollment.fit_voice(model, components, extend)

@@ -9,8 +9,10 @@ from scipy.signal import lfilter, resample_poly
 
 import rtsep
 from rtsep.constants import PRESETS_DIRECTORY
-from rtsep.enrollment import EnrollmentAudio, extend_voice_from_stream
+from rtsep.enrollment.recordings import EnrollmentAudio
+from rtsep.enrollment.streams import extend_voice_from_stream
 from rtsep.speaker.embedding import get_embedding_sum, pool_embeddings
+from rtsep.speaker.models import load_speaker_model
 from rtsep.voices.fitting import FrameSet, fit_voice
 from tests.channels import apply_telephone_band
 
@@ -92,7 +94,7 @@ def test_the_voice_does_not_depend_on_the_block_size(enrollment_speech):
     audio = np.tile(enrollment_speech[0], 2)
     enrollment = EnrollmentAudio()
     enrollment.add(np.array_split(audio, 77), 16000)
-    voice = enrollment.fit_voice()
+    voice = enrollment.fit_voice(load_speaker_model(None))
     expected = rtsep.enroll(audio, 16000)
     assert_array_equal(voice.means, expected.means)
     assert_array_equal(voice.embedding.frame_sum, expected.embedding.frame_sum)

@@ -7,16 +7,16 @@ from scipy.signal import lfilter
 from scipy.special import logsumexp
 
 import rtsep
-from rtsep.enrollment import EnrollmentAudio
-from rtsep.native.linking import EntryCompiler
-from rtsep.nn.layers import OVERWRITE, apply_linear_int8
-from rtsep.speaker.cepstral_model import (
+from rtsep.enrollment.recordings import EnrollmentAudio
+from rtsep.gate.cepstral_model import (
     CepstralModel,
     ChannelEstimate,
     compute_compensated_log_likelihood,
     compute_log_likelihood,
     create_transform_layers,
 )
+from rtsep.native.linking import EntryCompiler
+from rtsep.nn.layers import OVERWRITE, apply_linear_int8
 from tests.channels import apply_telephone_band
 
 

@@ -2,13 +2,13 @@ import numpy as np
 from scipy.signal import fftconvolve
 
 import rtsep
-from rtsep.speaker.gate_features import REVERBERATION_FEATURE
+from rtsep.gate.voice_features import REVERBERATION_FEATURE
 
 
 def measure_reverberation(audio):
     separator = rtsep.Separator("speakerA")
     separator.process(audio[:80000])
-    return separator._engine.gate.features.values[REVERBERATION_FEATURE]
+    return separator._engine.gate.features[REVERBERATION_FEATURE]
 
 
 def test_the_reverberation_feature_is_zero_for_dry_speech_and_high_in_a_room(target, rng):

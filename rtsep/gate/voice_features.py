@@ -1,36 +1,28 @@
-"""The gate's inputs for one frame, from three signals: the mixture, the refined signal and the residual."""
+"""The voice stage's inputs for one frame, from three signals: the mixture, the refined signal and the residual."""
 
 import math
 from collections.abc import Sequence
 
-import numpy as np
-
 from rtsep.constants import POWER_FLOOR, REFINER_BIN_COUNT
-from rtsep.dsp.bandwidth import HIGH_CUT_RATIO, PROBE_BINS, WIDEBAND
+from rtsep.dsp.bandwidth import WIDEBAND
 from rtsep.dsp.frontend import FrontEnd, compute_power
+from rtsep.gate.dimensions import SIGNAL_COUNT
+from rtsep.gate.likelihood_ratios import RatioScorer, write_mixture_ratios
 from rtsep.inference.talker import TalkerModel
 from rtsep.native.functions import compute_dot, multiply
 from rtsep.native.jit import kernel
-from rtsep.native.simd import LANES, lane_sum, load, round_up_to_lanes, splat
-from rtsep.native.structs import Complexes, Floats, Struct, allocate_on_stack, zeros
+from rtsep.native.simd import LANES, lane_sum, load, splat
+from rtsep.native.structs import Complexes, Floats, Struct, allocate_on_stack
 from rtsep.refiner.stream import Refiner
-from rtsep.speaker.dimensions import (
-    FAST_DECAY_FRAMES,
-    FAST_DECAY_RATIO,
-    GATE_FEATURE_COUNT,
-    HALF_AUDIBILITY_POWER,
-    MEL_COUNT,
-    MEL_FLOOR,
-    SIGNAL_COUNT,
-)
+from rtsep.speaker.dimensions import HALF_AUDIBILITY_POWER, MEL_COUNT, MEL_FLOOR
 from rtsep.speaker.encoder import SpeakerEncoder
-from rtsep.speaker.likelihood_ratios import RatioScorer, write_mixture_ratios
 from rtsep.speaker.supervector import SupervectorEncoder, update_supervector
 
 NOISE_FLOOR_RISE = 1.03  # per frame, at most: 13 dB a second
 MIN_NOISE_FLOOR = 1e-5  # relative to the level
 MIN_DECAY_START_POWER = 0.03  # likewise
-VOICE_HIGH_CUT_RATIO = 3 * HIGH_CUT_RATIO  # a voice's means keep some of their wideband prior
+FAST_DECAY_FRAMES = 4
+FAST_DECAY_RATIO = 30.0  # dry speech often loses this much power within FAST_DECAY_FRAMES; in a room it seldom does
 REVERBERATION_DECAY = 0.997  # per frame: about 3 s of memory
 NEUTRAL_DECAY_SHARE = 0.03  # of the loud frames: between a room's and that of dry speech
 REVERBERATION_RELEVANCE_FRAMES = 30.0
@@ -38,7 +30,7 @@ REVERBERATION_RELEVANCE_FRAMES = 30.0
 # Where each group of features starts.
 _POWERS = 0  # of the three signals
 _REFINED_SHARE = 3
-REFINER_LOGITS = 4  # two
+_REFINER_LOGITS = 4  # two
 _LEVEL_CHANGE = 6
 _MIXTURE_RATIOS = 7  # nine
 MISMATCH_FEATURE = 16  # the enrolment is wideband and the stream is not, or the reverse
@@ -52,28 +44,25 @@ _NOISE_FLOOR_RATIO = 45
 _POWER_CHANGE = 46
 REVERBERATION_FEATURE = 47
 BAND_FEATURES = slice(_REFINED_BANDS, _EVIDENCE)
+EVIDENCE_FEATURES = slice(_EVIDENCE, _HAS_ENROLLED_OTHER)
 SELF_RATIO_FEATURE = _MIXTURE_RATIOS + 7
-TARGET_RATIO_FEATURES = [_MIXTURE_RATIOS + index for index in (0, 1, 3, 4)]
 
 
-class GateFeatures(Struct):
-    values: Floats  # the first GATE_FEATURE_COUNT elements
+class VoiceFeatures(Struct):
     mixture_encoder: SpeakerEncoder
     encoders: list[SupervectorEncoder]  # one per signal
     is_enrollment_narrowband: int
     scorer: RatioScorer
+    refined_share: float  # of the frame's power
     noise_floor: float
     loud_frame_count: float  # these two decay
     fast_decay_count: float
 
-    def __init__(self, talkers: Sequence[TalkerModel], mixture_encoder: SpeakerEncoder) -> None:
-        self.values = zeros(round_up_to_lanes(GATE_FEATURE_COUNT))
+    def __init__(self, talkers: Sequence[TalkerModel], mixture_encoder: SpeakerEncoder, is_narrowband: bool) -> None:
+        """is_narrowband: the target's enrolment is."""
         self.mixture_encoder = mixture_encoder
         self.encoders = [mixture_encoder.supervector, *(SupervectorEncoder() for _ in range(SIGNAL_COUNT - 1))]
-        target = talkers[0]
-        mean_power = np.exp(target.log_weight[: len(target.mean), None] + target.mean, dtype=np.float64).sum(0)
-        inside, above = (mean_power[first:end].mean() for first, end in PROBE_BINS[2:])
-        self.is_enrollment_narrowband = int(above < VOICE_HIGH_CUT_RATIO * inside)
+        self.is_enrollment_narrowband = is_narrowband
         self.scorer = RatioScorer(talkers)
         self.noise_floor = math.inf
 
@@ -95,8 +84,8 @@ def _write_bands(encoder: SupervectorEncoder, band_count: int, out: Floats) -> N
 
 
 @kernel
-def _analyze_signal(features: GateFeatures, front_end: FrontEnd, refined: Complexes, signal: int) -> None:
-    """Encode the refined signal (1) or the residual (2)."""
+def _analyze_signal(features: VoiceFeatures, front_end: FrontEnd, refined: Complexes, signal: int) -> float:
+    """Encode the refined signal (1) or the residual (2). Returns its compressed power."""
     power = allocate_on_stack(REFINER_BIN_COUNT)
     spectrum = front_end.spectrum
     scale = 1 / front_end.level
@@ -105,8 +94,8 @@ def _analyze_signal(features: GateFeatures, front_end: FrontEnd, refined: Comple
     power_sums = splat(0.0)
     for d in range(0, REFINER_BIN_COUNT, LANES):
         power_sums += load(power, d)
-    features.values[_POWERS + signal] = _compress_power(lane_sum(power_sums) / REFINER_BIN_COUNT)
     update_supervector(features.encoders[signal], power)
+    return _compress_power(lane_sum(power_sums) / REFINER_BIN_COUNT)
 
 
 @kernel
@@ -116,7 +105,7 @@ def _compare_spectra(first: Floats, second: Floats) -> float:
 
 
 @kernel
-def _track_reverberation(features: GateFeatures, front_end: FrontEnd) -> float:
+def _track_reverberation(features: VoiceFeatures, front_end: FrontEnd) -> float:
     """How seldom the mixture's power decays fast: 0 for dry speech, and up to 3 in a room."""
     earlier_power = front_end.tracker.recent_powers[FAST_DECAY_FRAMES]
     is_loud = earlier_power > MIN_DECAY_START_POWER * front_end.level and front_end.power > 0
@@ -129,9 +118,10 @@ def _track_reverberation(features: GateFeatures, front_end: FrontEnd) -> float:
 
 
 @kernel
-def update_gate_features(features: GateFeatures, front_end: FrontEnd, refiner: Refiner, refined: Complexes) -> None:
-    """Set `values` for the latest frame, which the mixture's encoder has read."""
-    values = features.values
+def write_voice_features(
+    features: VoiceFeatures, front_end: FrontEnd, refiner: Refiner, refined: Complexes, values: Floats
+) -> None:
+    """Update values[:VOICE_FEATURE_COUNT] to the latest frame, which the mixture's encoder has read."""
     level = front_end.level
     power = front_end.power / level
     values[_POWER_CHANGE] = 2 * (_compress_power(power) - values[_POWERS])
@@ -139,9 +129,10 @@ def update_gate_features(features: GateFeatures, front_end: FrontEnd, refiner: R
     correlation = 0.0
     for d in range(REFINER_BIN_COUNT):
         correlation += multiply(refined[d], front_end.spectrum[d].conjugate()).real
-    values[_REFINED_SHARE] = 2 * min(max(correlation / REFINER_BIN_COUNT / level / (power + 1e-9), -0.5), 1.5) - 1
+    features.refined_share = min(max(correlation / REFINER_BIN_COUNT / level / (power + 1e-9), -0.5), 1.5)
+    values[_REFINED_SHARE] = 2 * features.refined_share - 1
     for role in range(2):
-        values[REFINER_LOGITS + role] = min(max(refiner.network.activity_logits[role] / 4, -3.0), 3.0)
+        values[_REFINER_LOGITS + role] = min(max(refiner.network.activity_logits[role] / 4, -3.0), 3.0)
     values[_LEVEL_CHANGE] = min(max(refiner.level_change, -4.0), 4.0)
     for index in range(3):
         values[_EVIDENCE + index] = refiner.network.conditions[index]
@@ -155,7 +146,7 @@ def update_gate_features(features: GateFeatures, front_end: FrontEnd, refiner: R
     band_index = min(front_end.bandwidth, 1)
     write_mixture_ratios(features.scorer, band_index, front_end.log_power, audibility, values[_MIXTURE_RATIOS:])
     for signal in range(1, SIGNAL_COUNT):
-        _analyze_signal(features, front_end, refined, signal)
+        values[_POWERS + signal] = _analyze_signal(features, front_end, refined, signal)
     similarity = _compare_spectra(features.encoders[1].mel_power, features.encoders[2].mel_power)
     values[_SIGNAL_SIMILARITY] = audibility * (2 * similarity - 1)
     _write_bands(features.encoders[0], 6, values[_MIXTURE_BANDS:])

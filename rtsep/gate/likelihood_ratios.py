@@ -5,11 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from rtsep.inference.talker import TalkerModel
-from rtsep.native.jit import entry, kernel
-from rtsep.native.structs import Floats, Struct, zeros
-from rtsep.nn.layers import OVERWRITE, Int8Linear, apply_linear_int8
-from rtsep.speaker.cepstral_model import (
+from rtsep.gate.cepstral_model import (
     CEPSTRUM_COUNTS,
     CEPSTRUM_SIZE,
     ENVELOPE_COUNTS,
@@ -19,10 +15,15 @@ from rtsep.speaker.cepstral_model import (
     compute_log_likelihood,
     create_transform_layers,
 )
+from rtsep.inference.talker import TalkerModel
+from rtsep.native.jit import entry, kernel
+from rtsep.native.structs import Floats, Floats2, Struct, zeros
+from rtsep.nn.layers import OVERWRITE, Int8Linear, apply_linear_int8
 from rtsep.voices.background import load_background_voice
 
 MAX_RATIO_NATS = 12.0  # that one frame can count for
 NATS_PER_UNIT = 4.0  # of a feature
+REFRESHED_COMPONENT_COUNT = 3  # per frame
 
 
 def _pool_talkers(talkers: Sequence[TalkerModel]) -> CepstralModel:
@@ -42,7 +43,9 @@ class RatioScorer(Struct):
     enrolled_channel: ChannelEstimate
     cepstrum: Floats
     background_log_likelihood: float
-    self_ratios: Floats  # per band: the mean ratio of the target's own means. Some voices lie near the background
+    own_ratios: Floats2  # (band, component): the weighted ratio of the target's own mean
+    self_ratios: Floats  # their sum per band. Some voices lie near the background
+    enrolled_refresh_index: int
 
     def __init__(self, talkers: Sequence[TalkerModel]) -> None:
         background = load_background_voice()
@@ -55,6 +58,7 @@ class RatioScorer(Struct):
         self.background_channel = ChannelEstimate()
         self.enrolled_channel = ChannelEstimate()
         self.cepstrum = zeros(CEPSTRUM_SIZE)
+        self.own_ratios = zeros(2, len(self.enrolled.log_weight))
         self.self_ratios = zeros(2)
         _compute_self_ratios(self)
 
@@ -65,7 +69,7 @@ def _scale_ratio(ratio: float) -> float:
 
 
 @kernel
-def compute_enrolled_ratio(scorer: RatioScorer, band_index: int, log_power: Floats) -> float:
+def _compute_enrolled_ratio(scorer: RatioScorer, band_index: int, log_power: Floats) -> float:
     """The enrolled target's scaled ratio. Sets cepstrum and background_log_likelihood."""
     count = CEPSTRUM_COUNTS[band_index]
     apply_linear_int8(scorer.transforms[band_index], log_power, scorer.cepstrum, OVERWRITE)
@@ -74,13 +78,26 @@ def compute_enrolled_ratio(scorer: RatioScorer, band_index: int, log_power: Floa
     return _scale_ratio(enrolled - scorer.background_log_likelihood)
 
 
+@kernel
+def _update_self_ratio(scorer: RatioScorer, band_index: int, k: int, mean: Floats) -> None:
+    ratio = math.exp(scorer.enrolled.log_weight[k]) * _compute_enrolled_ratio(scorer, band_index, mean)
+    scorer.self_ratios[band_index] += ratio - scorer.own_ratios[band_index, k]
+    scorer.own_ratios[band_index, k] = ratio
+
+
 @entry
 def _compute_self_ratios(scorer: RatioScorer) -> None:
-    target = scorer.talkers[0]
+    means = scorer.talkers[0].mean
     for band_index in range(2):
-        for k in range(len(target.mean)):
-            ratio = compute_enrolled_ratio(scorer, band_index, target.mean[k])
-            scorer.self_ratios[band_index] += math.exp(target.log_weight[k]) * ratio
+        for k in range(len(means)):
+            _update_self_ratio(scorer, band_index, k, means[k])
+
+
+@kernel
+def _copy_mean(scorer: RatioScorer, model: CepstralModel, band_index: int, k: int, mean: Floats) -> None:
+    apply_linear_int8(scorer.transforms[band_index], mean, scorer.cepstrum, OVERWRITE)
+    for c in range(CEPSTRUM_SIZE):
+        model.cepstra[band_index, c, k] = scorer.cepstrum[c]
 
 
 @kernel
@@ -89,11 +106,18 @@ def _refresh_adapted_component(scorer: RatioScorer, band_index: int) -> None:
     role = scorer.refresh_index % scorer.adapted_role_count
     means = scorer.talkers[role].mean
     k = scorer.refresh_index // scorer.adapted_role_count % len(means)
-    apply_linear_int8(scorer.transforms[band_index], means[k], scorer.cepstrum, OVERWRITE)
-    cepstra = scorer.adapted[role].cepstra
-    for c in range(CEPSTRUM_SIZE):
-        cepstra[band_index, c, k] = scorer.cepstrum[c]
+    _copy_mean(scorer, scorer.adapted[role], band_index, k, means[k])
     scorer.refresh_index += 1
+
+
+@kernel
+def refresh_enrolled_components(scorer: RatioScorer, band_index: int, means: Floats2) -> None:
+    """Likewise, for a target whose enrolled `means` change while the stream runs."""
+    for _ in range(REFRESHED_COMPONENT_COUNT):
+        k = scorer.enrolled_refresh_index = (scorer.enrolled_refresh_index + 1) % len(means)
+        scorer.enrolled.log_weight[k] = scorer.adapted[0].log_weight[k] = scorer.talkers[0].log_weight[k]
+        _copy_mean(scorer, scorer.enrolled, band_index, k, means[k])
+        _update_self_ratio(scorer, band_index, k, means[k])
 
 
 @kernel
@@ -105,7 +129,7 @@ def write_mixture_ratios(scorer: RatioScorer, band_index: int, log_power: Floats
     7: the target's self-ratio. 8: the strength of the harmonics.
     """
     _refresh_adapted_component(scorer, band_index)
-    out[0] = compute_enrolled_ratio(scorer, band_index, log_power)
+    out[0] = _compute_enrolled_ratio(scorer, band_index, log_power)
     cepstrum = scorer.cepstrum
     background = scorer.background_log_likelihood
     count = CEPSTRUM_COUNTS[band_index]

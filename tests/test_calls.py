@@ -110,6 +110,12 @@ def test_another_talkers_short_greeting_does_not_mute_the_caller(caller, interfe
     assert compute_snr(np.concatenate(outputs), np.concatenate(caller)) > 15
 
 
+@pytest.mark.parametrize("level_db", [0, 6])
+def test_a_caller_passes_within_seconds_of_a_long_greeting(caller, interferer, level_db):
+    output = separate_turns(scale_speech(interferer[: 6 * RATE], level_db), create_pause(0.5), *caller)[-1]
+    assert compute_snr(output, caller[1]) > 15
+
+
 @pytest.mark.parametrize("sound", ["hiss", "ringing tone", "clicks"])
 def test_a_noisy_opening_is_not_enrolled(caller, background, rng, sound):
     seconds = np.arange(4 * RATE) / RATE

@@ -29,6 +29,9 @@ TURN_SECONDS = 0.6  # credited for each return after another talker: short answe
 WHISPER_NATS = 2.5  # a whisper is this much quieter than voiced speech from the same distance
 # Removal
 DISTANT_NATS = 1.3  # 5.6 dB: a talker this far under the caller is further away with probability 1/2
+# It rises while only quieter talkers speak, so that a loud greeting or bystander does not leave the caller muted.
+ABSENCE_SECONDS = (0.0, 2.0)
+ABSENCE_NATS = (0.0, 0.8)  # to 9.1 dB
 MIN_CALLER_SECONDS = 1.15  # a caller who has said this much is trusted with probability 1/2
 SAME_VOICE_PRIOR = -2.5  # the log odds that a distant talker is the caller at a lower gain
 # Levels and assignment
@@ -65,6 +68,7 @@ class Talkers:
         self._cohort_scores = np.zeros(TALKER_COUNT)
         self._powers = np.zeros(TALKER_COUNT)
         self._recent_seconds = np.zeros(TALKER_COUNT)
+        self._absent_seconds = np.zeros(TALKER_COUNT)  # of quieter talkers' speech, with none as loud between
 
     @property
     def caller_power(self) -> float:
@@ -132,6 +136,8 @@ class Talkers:
         self._embeddings[index] += rate * (record["embedding"] - self._embeddings[index])
         self._cohort_scores[index] += rate * (record["cohort_score"] - self._cohort_scores[index])
         self._powers[index] = (1 - rate) * self._powers[index] + rate * math.exp(level)
+        levels = self._get_levels()
+        self._absent_seconds = (levels - levels[index] > DISTANT_NATS / 2) * (self._absent_seconds + seconds)
         self._previous_index = index
         self._previous_number = int(record["number"])
         self._revise_caller()
@@ -162,7 +168,8 @@ class Talkers:
         """That each window is to be kept. It is 0 for a window that is not speech."""
         levels = self._get_levels()
         variance = LEVEL_VARIANCE / (self._voice_seconds + SEGMENT_SECONDS)
-        is_further = expit(2 * (levels - levels[:, None] - DISTANT_NATS) / np.sqrt(variance + variance[:, None]))
+        margins = DISTANT_NATS + np.interp(self._absent_seconds, ABSENCE_SECONDS, ABSENCE_NATS)
+        is_further = expit(2 * (levels - levels[:, None] - margins) / np.sqrt(variance + variance[:, None]))
         is_different = expit(-self._compare_voices() - SAME_VOICE_PRIOR) * (1 - np.eye(TALKER_COUNT))
         probabilities, is_trusted = self._compute_caller_probabilities()
         removal = records["talkers"] @ ((is_further * is_different) @ (is_trusted * probabilities))

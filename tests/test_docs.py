@@ -34,6 +34,8 @@ def recordings(target, interferer, mixture):
         "guest": target,
         "host": interferer,
         "interview": interview,
+        "pilot": interview,
+        "next": target,
         "recordings/1": mixture[:16000],
     }.items():
         soundfile.write(f"{name}.wav", x, 16000)

@@ -1,5 +1,6 @@
 """The speaker models that the tracker can use: a pretrained one through onnxruntime, or the bundled encoder."""
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import cache
@@ -95,6 +96,7 @@ class PretrainedModel(SpeakerModel):
     is_pretrained = True
 
     def __init__(self, path: Path) -> None:
+        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # otherwise it stores a device id and uploads events
         import onnxruntime
 
         self.name = str(path)

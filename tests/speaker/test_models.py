@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import subprocess
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -172,3 +173,14 @@ def test_the_speech_detector_tells_talkers_from_chords_and_hiss(real_speech, rng
     )
     assert min(map(measure_speech_share, real_speech.values())) > 0.9
     assert max(map(measure_speech_share, (chords, rng.standard_normal(64000)))) < 0.2
+
+
+def test_loading_the_model_starts_no_telemetry(pretrained_model, tmp_path):
+    """onnxruntime's uploader writes a device id to the cache directory, and a session file to $TMPDIR."""
+    directory = tmp_path / "user"
+    directory.mkdir()
+    environment = {name: value for name, value in os.environ.items() if name != "ORT_DISABLE_TELEMETRY"}
+    environment |= dict.fromkeys(("HOME", "XDG_CACHE_HOME", "TMPDIR"), str(directory))
+    program = "import sys; from rtsep.config import resolve_speaker_model; resolve_speaker_model(sys.argv[1])"
+    subprocess.run([sys.executable, "-c", program, pretrained_model], env=environment, check=True)
+    assert not [*directory.rglob("deviceid"), *directory.rglob(".ses")]

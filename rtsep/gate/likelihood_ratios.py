@@ -16,6 +16,7 @@ from rtsep.gate.cepstral_model import (
     create_transform_layers,
 )
 from rtsep.inference.talker import TalkerModel
+from rtsep.native.functions import clip
 from rtsep.native.jit import entry, kernel
 from rtsep.native.structs import Floats, Floats2, Struct, zeros
 from rtsep.nn.layers import OVERWRITE, Int8Linear, apply_linear_int8
@@ -65,7 +66,7 @@ class RatioScorer(Struct):
 
 @kernel
 def _scale_ratio(ratio: float) -> float:
-    return min(max(ratio, -MAX_RATIO_NATS), MAX_RATIO_NATS) / NATS_PER_UNIT
+    return clip(ratio, MAX_RATIO_NATS) / NATS_PER_UNIT
 
 
 @kernel

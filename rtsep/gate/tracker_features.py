@@ -6,10 +6,10 @@ from rtsep.constants import FRAMES_PER_SECOND
 from rtsep.dsp.frontend import FrontEnd
 from rtsep.gate.dimensions import LOGIT_SCALE, OUTPUT_COUNT, VOICE_FEATURE_COUNT
 from rtsep.gate.voice_stage import VoiceStage
-from rtsep.native.functions import compute_dot
+from rtsep.native.functions import clip, compute_dot
 from rtsep.native.jit import kernel
 from rtsep.native.structs import Floats
-from rtsep.tracker.frames import FrameTracker, clip
+from rtsep.tracker.frames import FrameTracker
 from rtsep.tracker.segments import get_applied_segment
 
 HALF_AUDIBILITY_POWER = 0.05  # relative to the level

@@ -9,7 +9,7 @@ from rtsep.dsp.frontend import FrontEnd, compute_power
 from rtsep.gate.dimensions import SIGNAL_COUNT
 from rtsep.gate.likelihood_ratios import RatioScorer, write_mixture_ratios
 from rtsep.inference.talker import TalkerModel
-from rtsep.native.functions import compute_dot, multiply
+from rtsep.native.functions import clip, compute_dot, multiply
 from rtsep.native.jit import kernel
 from rtsep.native.simd import LANES, lane_sum, load, splat
 from rtsep.native.structs import Complexes, Floats, Struct, allocate_on_stack
@@ -132,8 +132,8 @@ def write_voice_features(
     features.refined_share = min(max(correlation / REFINER_BIN_COUNT / level / (power + 1e-9), -0.5), 1.5)
     values[_REFINED_SHARE] = 2 * features.refined_share - 1
     for role in range(2):
-        values[_REFINER_LOGITS + role] = min(max(refiner.network.activity_logits[role] / 4, -3.0), 3.0)
-    values[_LEVEL_CHANGE] = min(max(refiner.level_change, -4.0), 4.0)
+        values[_REFINER_LOGITS + role] = clip(refiner.network.activity_logits[role] / 4, 3.0)
+    values[_LEVEL_CHANGE] = clip(refiner.level_change, 4.0)
     for index in range(3):
         values[_EVIDENCE + index] = refiner.network.conditions[index]
     values[_HAS_ENROLLED_OTHER] = refiner.network.conditions[4]

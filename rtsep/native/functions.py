@@ -138,3 +138,8 @@ def compute_dot(a: Floats, b: Floats) -> float:
     for i in range(0, a.size, LANES):
         total += load(a, i) * load(b, i)
     return lane_sum(total)
+
+
+@kernel
+def clip(value: float, limit: float) -> float:
+    return min(max(value, -limit), limit)

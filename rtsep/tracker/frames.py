@@ -5,7 +5,7 @@ import math
 from rtsep.constants import EMBEDDING_SIZE, REFINER_BIN_COUNT
 from rtsep.dsp.bandwidth import WIDEBAND
 from rtsep.dsp.frontend import FrontEnd, sum_power
-from rtsep.native.functions import compute_dot, fill
+from rtsep.native.functions import clip, compute_dot, fill
 from rtsep.native.jit import kernel
 from rtsep.native.simd import LANES, load, store
 from rtsep.native.structs import Floats, Struct, zeros
@@ -52,11 +52,6 @@ class FrameTracker(Struct):
     def __init__(self) -> None:
         self.queue = SegmentQueue()
         self.log_power = zeros(REFINER_BIN_COUNT)
-
-
-@kernel
-def clip(value: float, limit: float) -> float:
-    return min(max(value, -limit), limit)
 
 
 @kernel

@@ -5,7 +5,9 @@ which could be rtsep's own output.
 """
 
 import logging
+import math
 import os
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -15,6 +17,8 @@ from rtsep.live.audio.devices import PULSE_DEVICE
 from rtsep.live.messages import ECHO_REFERENCE_PROPERTY, OWNER_PROPERTY, Job, Route, Started
 from rtsep.live.pulse import virtual_mic
 from rtsep.live.pulse.pactl import ServerState, Subscription, describe_device, move_source_output
+
+RETRY_SECONDS = 3.0  # after a failed query. Each one can block the detection of a frozen server for a second
 
 logger = logging.getLogger(__name__)
 
@@ -43,6 +47,7 @@ class Routing:
         self._device_generation = 0  # counts the changes to the devices and their defaults
         self._server = ServerState()
         self._server_generation = 0
+        self._retry_time = math.inf
 
     def _notify_change(self, have_devices_changed: bool) -> None:
         if have_devices_changed:
@@ -133,9 +138,10 @@ class Routing:
 
     def check(self) -> None:
         """After a change, move streams back and update `is_output_needed`. Raises RtsepError if a device is gone."""
-        if not (self.has_changed and self._subscription):
+        if not ((self.has_changed or time.monotonic() > self._retry_time) and self._subscription):
             return
         self.has_changed = False
+        self._retry_time = math.inf
         if not self._subscription.is_connected:
             if self._job.virtual_mic:
                 raise RtsepError("The audio server closed the connection.")
@@ -152,6 +158,7 @@ class Routing:
         except RtsepError as error:  # a frozen server also stops the callbacks, which the session detects
             logger.debug("Cannot check the streams: %s", error)
             self.is_output_needed = True
+            self._retry_time = time.monotonic() + RETRY_SECONDS
             return
         if problem:
             raise RtsepError(problem)

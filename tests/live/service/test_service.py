@@ -187,6 +187,22 @@ def test_it_recovers_from_a_server_restart_while_idle(desktop, start_service):
     assert passes_tone_on_demand(desktop)
 
 
+def test_it_stops_capturing_after_a_failed_query(pulse, start_service, systemctl_log):
+    wrapper = systemctl_log.with_name("pactl")
+    marker = wrapper.with_suffix(".fail")
+    wrapper.write_text(f'#!/bin/sh\nif [ -e "$0.fail" ]; then exit 1; fi\nexec {shutil.which("pactl")} "$@"\n')
+    wrapper.chmod(0o755)
+    pulse.env["PATH"] = os.environ["PATH"]
+    service = start_service(pulse)
+    wait_until_idle(pulse, service)
+    with pulse.record("rtsep"):
+        rig.wait_until(lambda: pulse.get_status()["state"] == "running")
+        marker.touch()
+    time.sleep(1)  # for the queries that follow the recorder's exit
+    marker.unlink()
+    wait_until_idle(pulse, service)
+
+
 def test_a_microphone_added_before_the_subscription_connects_is_found(pulse, start_service, systemctl_log):
     """On a busy machine, `pactl subscribe` can connect later than the queries that were started after it."""
     wrapper = systemctl_log.with_name("pactl")

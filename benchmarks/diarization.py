@@ -3,7 +3,8 @@
 import subprocess
 import sys
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,7 @@ from scipy.optimize import linear_sum_assignment
 import rtsep
 from benchmarks.conversations import Conversation, create_conversation
 from benchmarks.corpus import Corpus, format_mean_and_worst, load_speech, print_header, print_row
+from benchmarks.systems import NO_ENROLLMENT, SENKO
 from rtsep.cli import main
 from rtsep.config import resolve_speaker_model
 from rtsep.constants import SAMPLE_RATE
@@ -22,10 +24,12 @@ from rtsep.dsp.telephone import apply_telephone_band
 from rtsep.offline.speakers.discovery import find_speakers
 from rtsep.samples import Samples
 
+type Turns = Sequence[tuple[float, float, object]]  # the start, the end and the speaker
+
 COLLAR_SECONDS = 0.25  # pyannote.metrics centres it on each boundary
 CONDITIONS = ("dry", "room", "telephone")
-COUNTED_CONVERSATIONS = 20
-SCORED_CONVERSATIONS = 3
+COUNTED_CONVERSATIONS = 40
+SCORED_CONVERSATIONS = 8
 SPEAKER_SECONDS = 25  # of a conversation, for each speaker
 BLOCK_SECONDS = 300  # of a long recording
 BACKCHANNEL_SECONDS = 0.4
@@ -33,9 +37,7 @@ TURN_SECONDS = 4
 _ERROR_KEYS = ("missed detection", "false alarm", "confusion")
 
 
-def score_turns(
-    reference: Iterable[tuple[float, float, object]], turns: Iterable[tuple[float, float, object]], seconds: float
-) -> list[float]:
+def score_turns(reference: Turns, turns: Turns, seconds: float) -> list[float]:
     """The diarisation error, and its missed, false and confused parts, in % of the reference. Overlap is scored."""
     annotations = Annotation(), Annotation()
     for annotation, spans in zip(annotations, (reference, turns), strict=True):
@@ -66,28 +68,44 @@ def _create_case(corpus: Corpus, index: int, speaker_count: int, condition: str)
     return conversation, apply_telephone_band(mixture) if condition == "telephone" else mixture
 
 
-def measure_count(corpus: Corpus) -> None:
+def _count_speakers(mixture: Samples) -> int:
+    speakers = find_speakers([mixture].copy, SAMPLE_RATE, resolve_speaker_model(None), None, {}, 1)
+    return len(speakers.voices) if speakers else 0
+
+
+def _diarize(mixture: Samples, speaker_count: int | None = None) -> Turns:
+    return rtsep.diarize(mixture, SAMPLE_RATE, speaker_count).turns
+
+
+def _diarize_with_senko(mixture: Samples) -> Turns:
+    return SENKO.process_hops(mixture[None], NO_ENROLLMENT).output.tolist()
+
+
+def _count_labels(turns: Turns) -> int:
+    return len({turn[2] for turn in turns})
+
+
+def measure_count(corpus: Corpus, count_speakers: Callable[[Samples], int] = _count_speakers) -> None:
     """how many conversations of 1 to 5 voices get each count"""
     print_header("Condition", "Too few", "Right", "Too many")
     for condition in CONDITIONS:
         errors = []
         for index in range(COUNTED_CONVERSATIONS):
             conversation, mixture = _create_case(corpus, 100 + index, 1 + index % 5, condition)
-            speakers = find_speakers([mixture].copy, SAMPLE_RATE, resolve_speaker_model(None), None, {}, 1)
-            errors.append(len(speakers.voices if speakers else ()) - len({turn[2] for turn in conversation.turns}))
+            errors.append(count_speakers(mixture) - _count_labels(conversation.turns))
         print_row(condition, *np.bincount(np.sign(errors) + 1, minlength=3))
 
 
-def measure_error(corpus: Corpus) -> None:
+def measure_error(corpus: Corpus, diarize: Callable[[Samples], Turns] = _diarize) -> None:
     """conversations of 2 to 5 voices with 10% overlap; diarisation error"""
     print_header("Condition", "Speakers", "Found", "Error %", "Missed", "False", "Confused")
     for condition in CONDITIONS[:2]:
         rows = []
         for index in range(SCORED_CONVERSATIONS):
             conversation, mixture = _create_case(corpus, index, 2 + index % 4, condition)
-            turns, voices = rtsep.diarize(mixture, SAMPLE_RATE)
+            turns = diarize(mixture)
             rows.append(score_turns(conversation.turns, turns, len(mixture) / SAMPLE_RATE))
-            print_row(condition, len(conversation.sources), len(voices), *rows[-1])
+            print_row(condition, len(conversation.sources), _count_labels(turns), *rows[-1])
         print_row(condition, "mean", "", *np.mean(rows, 0))
 
 
@@ -147,18 +165,29 @@ def measure_tracks(corpus: Corpus) -> None:
     )
 
 
-def measure_meeting(corpus: Corpus) -> None:
-    """both excerpts of the real meeting, joined; diarisation error"""
+def _score_meeting(corpus: Corpus, systems: dict[str, Callable[[Samples], Turns]]) -> None:
     directory = corpus.directory / "meeting"
     excerpts = [soundfile.read(directory / f"{name}.flac")[0] for name in ("dev00", "dev01")]
     offsets = {"dev00": 0.0, "dev01": len(excerpts[0]) / SAMPLE_RATE}
     rows = [line.split() for line in (directory / "turns.rttm").read_text().splitlines()]
     reference = [(start := offsets[row[1]] + float(row[3]), start + float(row[4]), row[7]) for row in rows]
     samples = np.concatenate(excerpts)
-    print_header("speakers", "Found", "Error %", "Missed", "False", "Confused")
-    for speaker_count in (2, None):
-        turns, voices = rtsep.diarize(samples, SAMPLE_RATE, speaker_count)
-        print_row(speaker_count, len(voices), *score_turns(reference, turns, len(samples) / SAMPLE_RATE))
+    print_header("", "Found", "Error %", "Missed", "False", "Confused")
+    for name, diarize in systems.items():
+        turns = diarize(samples)
+        print_row(name, _count_labels(turns), *score_turns(reference, turns, len(samples) / SAMPLE_RATE))
+
+
+def measure_meeting(corpus: Corpus) -> None:
+    """both excerpts of the real meeting, joined; diarisation error"""
+    _score_meeting(corpus, {"rtsep": _diarize, "rtsep, speakers=2": partial(_diarize, speaker_count=2)})
+
+
+def measure_senko(corpus: Corpus) -> None:
+    """Senko on the recordings of `meeting`, `error` and `count`"""
+    _score_meeting(corpus, {"Senko": _diarize_with_senko})
+    measure_error(corpus, _diarize_with_senko)
+    measure_count(corpus, lambda mixture: _count_labels(_diarize_with_senko(mixture)))
 
 
 def _measure_split_time(corpus: Corpus, minutes: int) -> None:
@@ -203,6 +232,7 @@ PARTS = (
     measure_backchannels,
     measure_tracks,
     measure_meeting,
+    measure_senko,
     measure_minutes,
     measure_hour,
 )

@@ -93,6 +93,21 @@ def start_silero(_: Path) -> ProcessHop:
     return process_hop
 
 
+@cache
+def start_senko(_: Path) -> ProcessHop:
+    """Takes a whole recording at 16 kHz. Returns (turns, 3): the start, the end and the speaker's number."""
+    import senko
+
+    diarizer = senko.Diarizer(device="cpu", warmup=False)
+
+    def diarize(audio: NDArray[np.float32]) -> NDArray[np.float32]:
+        result = diarizer.diarize_samples(audio.astype(np.float32))
+        turns = [(x["start"], x["end"], int(x["speaker"][-2:])) for x in (result["raw_segments"] if result else ())]
+        return np.array(turns, np.float32).reshape(-1, 3)
+
+    return diarize
+
+
 def serve_requests(start_stream: Callable[[Path], ProcessHop]) -> None:
     """A request is (an enrolment's path to start a new stream, or None; hops). A reply is a `Reply`."""
     replies = os.fdopen(os.dup(1), "wb")

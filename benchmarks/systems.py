@@ -70,3 +70,4 @@ SYSTEMS = {
     "RNNoise": System("start_rnnoise", 48000, takes_enrollment=False),
 }
 SILERO = System("start_silero", SAMPLE_RATE, takes_enrollment=False)  # a detector: one probability out per hop
+SENKO = System("start_senko", SAMPLE_RATE, takes_enrollment=False)  # a diariser: a whole recording in, turns out

@@ -20,6 +20,7 @@ from rtsep.samples import Samples
 RECOGNIZER = "facebook/wav2vec2-base-960h"
 CALL_RECOGNIZER = "openai/whisper-tiny"
 TALKER_LEVELS_DB = (-5, -10)
+CALL_COUNT = 72  # over 5,000 words
 REPLY_SECONDS = 3  # between the caller's two turns, while the agent would answer
 
 type Process = Callable[[Samples], Samples]
@@ -73,10 +74,15 @@ def _transcribe_turns(turns: Sequence[Samples]) -> list[str]:
 
 
 def _score_calls(corpus: Corpus, process: Process, talker_db: float) -> list[float]:
-    """One row of the table. The standard error is that of a ratio, with calls as the independent samples."""
+    """One row of the table. The standard error is that of a ratio, with speakers as the independent samples."""
     turns = []
     references = []
-    for index, (speaker, other) in enumerate(corpus.list_pairs()):
+    for number in range(CALL_COUNT):
+        round_number, speaker_index = divmod(number, len(corpus.speakers))
+        index = speaker_index + round_number  # each round has another room and another talker
+        speaker, other = (
+            corpus.speakers[(speaker_index + x) % len(corpus.speakers)] for x in (0, 3 + 4 * round_number)
+        )
         first_turn, second_turn = load_utterances(corpus, index, speaker)
         caller = np.concatenate([first_turn, create_silence(REPLY_SECONDS), second_turn])
         mixture = caller + create_background_talker(corpus, index, other, len(caller), talker_db)
@@ -93,7 +99,8 @@ def _score_calls(corpus: Corpus, process: Process, talker_db: float) -> list[flo
         np.transpose(counts) * 100 / sum(count[0] for count in counts)
     )
     error_rate = error_counts.sum()
-    standard_error = np.std(error_counts - error_rate * word_counts / 100, ddof=1) * np.sqrt(len(counts))
+    residuals = np.bincount(np.arange(CALL_COUNT) % len(corpus.speakers), error_counts - error_rate * word_counts / 100)
+    standard_error = residuals.std(ddof=1) * np.sqrt(len(residuals))
     return [error_rate, standard_error, insertion_counts.sum(), deletion_counts.sum()]
 
 

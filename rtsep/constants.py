@@ -33,4 +33,5 @@ MAX_COMPONENTS = 1024
 MAX_EMBEDDING_SIZE = 4096  # in a voice file, from any speaker encoder
 MAX_SPEAKER_MODELS = 16  # pretrained ones, whose embeddings a voice holds
 MAX_OTHERS = 15
+MAX_SPEAKERS = MAX_OTHERS + 1  # of a recording
 MAX_ENROLLMENT_HOURS = 4

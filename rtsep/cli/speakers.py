@@ -7,7 +7,7 @@ from pathlib import Path
 from tqdm import tqdm
 
 from rtsep.cli.shared import print_status
-from rtsep.constants import MAX_OTHERS
+from rtsep.constants import MAX_SPEAKERS
 from rtsep.errors import RtsepError
 from rtsep.files.jobs import SeparationJob, SeparationResult
 from rtsep.io.streams import STANDARD_STREAM
@@ -46,7 +46,7 @@ def _check_voice_name(name: str, overwrite: bool) -> None:
 
 def check_voice_names(task: SeparationJob) -> None:
     """Refuse, before any work, an existing voice that `save_voices` might replace."""
-    for number in range(1, MAX_OTHERS + 2):
+    for number in range(1, MAX_SPEAKERS + 1):
         _check_voice_name(_get_voice_name(task, f"speaker-{number}"), task.overwrite)
 
 

@@ -10,9 +10,9 @@ from rtsep.dsp.frontend import FrontEnd
 from rtsep.dsp.level import LevelTracker
 from rtsep.inference.estimates import Estimates
 from rtsep.inference.talker import TalkerModel
-from rtsep.native.functions import copy, multiply, scale_complex, sigmoid
+from rtsep.native.functions import copy, multiply, scale_complex
 from rtsep.native.jit import kernel
-from rtsep.native.simd import LANES, load, load_scalar, store
+from rtsep.native.simd import load_scalar
 from rtsep.native.structs import Complexes, Complexes2, Floats, Struct, zeros
 from rtsep.refiner.adaptation import Adaptation, adapt_to_frame, run_round
 from rtsep.refiner.dimensions import BAND_GROUPS, TAP_COUNT
@@ -25,7 +25,6 @@ _HOP_ROTATION = np.exp(2j * np.pi * HOP_SAMPLES / FFT_SIZE * np.arange(REFINER_B
 class Refiner(Struct):
     network: Network
     adaptation: Adaptation
-    activity: Floats  # the first two elements: the probability that the target is audible; that something else is
     past_spectra: Complexes2  # (2, REFINER_BIN_COUNT): the last two frames, rotated to this frame's phase
     previous_level: float
     level_change: float  # the log of the level's ratio to previous_level
@@ -36,7 +35,6 @@ class Refiner(Struct):
         self.network = Network(talkers)
         self.network.conditions[3:5] = not is_enrolled[0], is_enrolled[1]
         self.adaptation = Adaptation(talkers)
-        self.activity = zeros(LANES)
         self.past_spectra = zeros(2, REFINER_BIN_COUNT, dtype=np.complex128)
         self.saved_states = zeros(len(self.network.states))
         run_round(self.adaptation, self.network)
@@ -90,7 +88,7 @@ def refine_frame(
     log_odds: float,
     target_spectrum: Complexes,
 ) -> None:
-    """Write target_spectrum (BIN_COUNT,) and `activity` for the front end's latest frame, and adapt to it.
+    """Write target_spectrum (BIN_COUNT,) for the front end's latest frame, and adapt to it.
 
     embedding: the bundled encoder's, which adaptation sums. log_odds: the tracker's, that the frame is the target's.
     """
@@ -103,6 +101,5 @@ def refine_frame(
     _restore_states_after_drop(refiner, front_end.tracker)
     run_network(network)
     _apply_filter(refiner, front_end.spectrum, target_spectrum)
-    store(refiner.activity, 0, sigmoid(load(network.activity_logits, 0)) * (1.0 if front_end.power > 0 else 0.0))
     if front_end.power > 0:
         adapt_to_frame(refiner.adaptation, network, front_end.log_power, embedding, log_odds)

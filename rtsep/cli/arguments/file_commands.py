@@ -18,8 +18,8 @@ from rtsep.constants import (
     COMPONENT_COUNT,
     MAX_CHANNELS,
     MAX_COMPONENTS,
-    MAX_OTHERS,
     MAX_SAMPLE_RATE,
+    MAX_SPEAKERS,
     MIN_SAMPLE_RATE,
     SAMPLE_RATE,
 )
@@ -110,7 +110,7 @@ def _add_separate_arguments(parser: argparse.ArgumentParser) -> None:
     add("--split", type=parse_path, metavar="DIRECTORY", help="find the speakers, and write a track for each")
     add(
         "--speakers",
-        type=make_range_type(int, 1, MAX_OTHERS + 1),
+        type=make_range_type(int, 1, MAX_SPEAKERS),
         metavar="N",
         help="how many people speak (estimated)",
     )

@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 from scipy.cluster.hierarchy import fcluster, linkage
 from scipy.spatial.distance import squareform
 
-from rtsep.constants import MAX_OTHERS
+from rtsep.constants import MAX_SPEAKERS
 from rtsep.native.structs import Floats, Floats2
 from rtsep.offline.speakers.similarity import Thresholds, get_thresholds, project_windows
 from rtsep.offline.speakers.windows import Windows
@@ -14,7 +14,6 @@ from rtsep.speaker.models import SpeakerModel
 
 type Labels = NDArray[np.integer]
 
-MAX_SPEAKERS = MAX_OTHERS + 1
 MAX_LINKED_WINDOWS = 2000  # the linkage takes quadratic time and memory, so it runs on this many, evenly spread
 DISTANCE_SCALES = (1.0, 0.9, 0.8, 0.7)  # of window_distance, tried in turn until there are speaker_count clusters
 MIN_CLUSTER_SHARE = 0.2  # of the speech, but within:

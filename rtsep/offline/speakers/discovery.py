@@ -10,11 +10,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from rtsep.constants import FRAMES_PER_SECOND, REFINER_BIN_COUNT, SAMPLE_RATE
+from rtsep.constants import FRAMES_PER_SECOND, MAX_SPEAKERS, REFINER_BIN_COUNT, SAMPLE_RATE
 from rtsep.enrollment.recordings import enroll
 from rtsep.errors import RtsepError
 from rtsep.native.structs import Floats2
-from rtsep.offline.speakers.clustering import MAX_SPEAKERS, compute_speaker_cosines
+from rtsep.offline.speakers.clustering import compute_speaker_cosines
 from rtsep.offline.speakers.similarity import score_matches
 from rtsep.offline.speakers.windows import Windows, cut_windows, embed_windows
 from rtsep.offline.tracks.identity import RecordingIdentity

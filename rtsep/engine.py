@@ -58,6 +58,7 @@ class Engine(Struct):
     refiner: Refiner
     refined_spectrum: Complexes  # (REFINER_BIN_COUNT,)
     gate: Gate
+    is_ungated: int  # the output is the refiner's
     waits_for_tracker: int  # its results then apply at fixed frames
     is_enrolling: int  # no target was given
     enrollment: StreamEnrollment  # only if is_enrolling
@@ -112,6 +113,12 @@ class Engine(Struct):
     def speaker_model_name(self) -> str | None:
         return self.tracker_worker.tracker.model.name if self.tracker_worker else None
 
+    def remove_gate(self) -> None:
+        """Before the first frame. The encoder and the tracker then do not run either."""
+        self.is_ungated = True
+        self.tracker_worker = None
+        self.waits_for_tracker = False
+
     def continue_stream(self, previous: Engine) -> None:
         """Take over the signal from an engine of the same rate. The overlap-add crossfades their outputs."""
         previous.front_end.fixed_level = self.front_end.fixed_level
@@ -138,6 +145,11 @@ def _run_networks(engine: Engine) -> None:
     gate = engine.gate
     refiner = engine.refiner
     refined = engine.refined_spectrum
+    if engine.is_ungated:
+        refine_frame(refiner, front_end, engine.estimates, encoder.embedding, 0.0, engine.target_spectrum)
+        engine.presence = gate.activity[0] = front_end.power > 0
+        gate.activity[1] = engine.presence / 2
+        return
     encode_frame(encoder, front_end.log_power)
     refine_frame(refiner, front_end, engine.estimates, encoder.embedding, tracker.log_odds, refined)
     apply_gate(gate, front_end, refiner, tracker, engine.frame_count, refined, engine.target_spectrum)

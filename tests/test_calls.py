@@ -72,16 +72,15 @@ def test_the_first_talker_is_kept_and_a_background_talker_is_removed(caller, bac
 def test_overlap_is_nearer_to_the_caller_than_the_input_is(caller, interferer):
     mixture = caller[1] + scale_speech(interferer[: 5 * RATE], -5)
     output = separate_turns(caller[0], mixture)[1]
-    assert compute_si_sdr(output, caller[1]) > compute_si_sdr(mixture, caller[1]) + 1
+    assert compute_si_sdr(output, caller[1]) > compute_si_sdr(mixture, caller[1]) + 3.5
 
 
-@pytest.mark.xfail(strict=True, reason="it gains about 2.5 dB")
+@pytest.mark.xfail(reason="it gains 3.97 dB")
 def test_overlap_gains_4_db(caller, interferer):
     mixture = caller[1] + scale_speech(interferer[: 5 * RATE], -5)
     assert compute_si_sdr(separate_turns(caller[0], mixture)[1], caller[1]) > compute_si_sdr(mixture, caller[1]) + 4
 
 
-@pytest.mark.xfail(strict=True, reason="after clicks, the first half-second of the background talker passes")
 def test_a_background_talker_is_removed_after_an_opening_of_clicks(caller, background, rng):
     seconds = np.arange(4 * RATE) / RATE
     clicks = (rng.standard_normal(len(seconds)) * np.exp(-200 * (seconds % 0.17))).astype(np.float32)
@@ -92,7 +91,7 @@ def test_a_background_talker_is_removed_after_an_opening_of_clicks(caller, backg
 def test_a_much_nearer_talker_takes_over_from_a_distant_first_one(caller, background):
     _, first, gap, second = separate_turns(background, caller[0], background, caller[1])
     assert compute_snr(first, caller[0]) > 15
-    assert measure_gain_db(gap[RATE // 2 :], background[RATE // 2 :]) < -15
+    assert measure_gain_db(gap, background) < -15
     assert compute_snr(second, caller[1]) > 15
     assert measure_similarity_to_caller(caller, background, caller[0], background) > 0.97
 

@@ -1,6 +1,8 @@
 """Play training conversations through the real engine, and save the gate's inputs and labels. Run one per core."""
 
+from copy import deepcopy
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +13,10 @@ from rtsep.config import create_config
 from rtsep.constants import HOP_SAMPLES, SAMPLE_RATE, WINDOW_SAMPLES
 from rtsep.dsp.frontend import HANN
 from rtsep.engine import Engine, process_until_waiting
-from rtsep.gate.dimensions import FEATURE_COUNT
-from rtsep.offline.tracks.estimates import create_open_gate
+from rtsep.gate.dimensions import FEATURE_COUNT, OUTPUT_COUNT, WIDTH
+from rtsep.gate.limits import Limit
+from rtsep.gate.network import GateWeights, load_gate_weights
+from rtsep.nn.layers import Int8Linear
 from rtsep.samples import Samples
 from rtsep.speaker.cohort import load_cohort
 from rtsep.speaker.dimensions import STEP_FRAMES
@@ -44,6 +48,17 @@ def run_engine(engine: Engine, audio: Samples) -> tuple[dict[str, NDArray[np.flo
     enrolled = stage.enrolled.reshape(2, 2, -1).astype(np.float16)
     inputs = {"features": features[:-3], "sources": np.array(sources[:-1]), "enrolled": enrolled}
     return inputs, output.ravel()[engine.latency_samples :][: len(audio)]
+
+
+@cache
+def create_open_gate() -> GateWeights:
+    """Constant outputs: all that the refiner kept, none of what it removed, and a target who is always present."""
+    weights = deepcopy(load_gate_weights())
+    bias = np.array([20, -20, 20, 0, *[-20] * OUTPUT_COUNT], np.float32)
+    for tracker in weights.trackers:
+        tracker.output.output = Int8Linear(np.zeros((len(bias), WIDTH), np.float32), bias)
+        tracker.rise_limit = tracker.fall_limit = Limit(({}, 1000.0))
+    return weights
 
 
 def create_ungated_engine(target: Voice | None, others: list[Voice], model: SpeakerModel) -> Engine:

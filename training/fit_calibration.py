@@ -13,12 +13,11 @@ import rtsep
 from rtsep.config import resolve_speaker_model
 from rtsep.constants import HOP_SAMPLES
 from rtsep.nn.checkpoint import open_checkpoint
-from rtsep.speaker.embedding import normalize_embedding
 from rtsep.speaker.models import SpeakerModel
 from rtsep.tracker.calibration import get_calibration_name
-from rtsep.tracker.history import Records
+from rtsep.tracker.history import SEGMENT_SECONDS, Records
 from rtsep.tracker.segments import SEGMENT_FRAMES
-from rtsep.tracker.talkers import compute_pair_terms
+from rtsep.tracker.talkers import VOICE_FIELDS, compare_stretches
 from rtsep.tracker.verifier import Verifier
 from rtsep.voices.voice import Voice
 from training.checkpoints import write_checkpoint
@@ -81,6 +80,14 @@ def list_verifier_examples(stream: Stream, target: Voice, model: SpeakerModel) -
             yield verifier.compute_terms(stream.records[: index + 1])[-1], is_target, weight
 
 
+def _pool_windows(records: Records) -> Records:
+    pooled = records[:1].copy()
+    pooled["seconds"] += (len(records) - 1) * SEGMENT_SECONDS
+    for field in VOICE_FIELDS:
+        pooled[field] = records[field].mean(0)
+    return pooled
+
+
 def list_pair_examples(stream: Stream, random: np.random.Generator) -> Iterator[Example]:
     """Two stretches of the stream, each of one talker's windows."""
     groups = [group for shares in stream.shares.T[:3] if len(group := stream.records[shares > MIN_SOLO_SHARE])]
@@ -91,10 +98,7 @@ def list_pair_examples(stream: Stream, random: np.random.Generator) -> Iterator[
             for index in indices
         )
         if first["number"][-1] < second["first_number"][0]:
-            cosine = np.dot(*(normalize_embedding(x["embedding"].mean(0)) for x in (first, second)))
-            cohort_score = (first["cohort_score"].mean() + second["cohort_score"].mean()) / 2
-            seconds = (x["seconds"][0] + (len(x) - 1) / 4 for x in (first, second))
-            yield compute_pair_terms(cosine, cohort_score, *seconds), bool(indices[0] == indices[1]), 1.0
+            yield compare_stretches(*map(_pool_windows, (first, second)))[0, 0], bool(indices[0] == indices[1]), 1.0
 
 
 def fit_regression(examples: Sequence[Example]) -> NDArray[np.float64]:

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from rtsep.gate.tracker_features import SETTINGS
+from rtsep.gate.tracker_features import LOG_ODDS
 from training.models.gate import get_voice_logits
 
 WINDOW_FRAMES = 16
@@ -14,22 +14,29 @@ OVERLAP_WINDOW_FRAMES = 50
 ONSET_FRAMES = 35
 ONSET_WEIGHT = 4.0  # of muting within ONSET_FRAMES of a pause, beside its weight of 1 everywhere
 AUDIBLE_POWER = 0.01
-MUTING_WEIGHT = 4.0
-NEW_MUTING_WEIGHT = 5.0  # further, of muting what the engine's voice stage kept
+ALONE_FRAMES = 250
+ACCEPTANCE_FRAMES = 50
 # The leak in dB is nearly flat while the gate is open, so the amplitude of the others' restored speech counts too.
 RESTORATION_WEIGHT = 1.2
-UNENROLLED_LEAK_FACTOR = 2.5  # those streams have few others, since every near talker is kept
 DISTORTION_WEIGHT = 0.25
 OVERLAP_WEIGHT = 2.5
 DEVIATION_WEIGHT = 0.4  # in overlap, from passing the refiner's output unchanged
-ACTIVITY_WEIGHT = 0.5
 DECISION_WEIGHT = 1.0
 KEEPING_FACTOR = 1.3
-OVERLAP_KEEPING_WEIGHT = 1.2
 MIN_LEAK_WEIGHT = 0.2
 DECISION_TEMPERATURE = 3.0  # the gains are this much more decisive than the probabilities
 SMOOTHING_FRAMES = 9
 TERM_NAMES = ("muting", "distortion", "leak", "restoration", "overlap", "deviation", "activity", "decision")
+
+
+class LossWeights(NamedTuple):
+    muting: float = 4.0
+    new_muting: float = 5.0  # further, of muting what the engine's voice stage kept
+    overlap_keeping: float = 1.2
+    activity: float = 0.5
+
+
+UNENROLLED_WEIGHTS = LossWeights(muting=1.7, new_muting=0.0, overlap_keeping=2.5, activity=2.0)
 
 
 class Powers(NamedTuple):
@@ -69,11 +76,22 @@ def _find_onsets(target: Tensor) -> Tensor:
     return dilate_forwards((dilate_forwards(target) < AUDIBLE_POWER).float())
 
 
+def exempt_accepted_talkers(features: Tensor, products: Tensor) -> Tensor:
+    """`products`, with no other's power where that talker has long been alone and the tracker keeps them.
+
+    With no enrolment they may be the caller. If their leak counted, the gate would learn to overrule the tracker.
+    """
+    is_alone = F.max_pool1d(F.pad(products[..., 5], (ALONE_FRAMES - 1, 0)), ALONE_FRAMES, 1) < AUDIBLE_POWER
+    log_odds = F.avg_pool1d(F.pad(features[..., LOG_ODDS].float(), (ACCEPTANCE_FRAMES - 1, 0)), ACCEPTANCE_FRAMES, 1)
+    is_counted = ~(is_alone & (log_odds > 0))
+    return torch.cat([products[..., :6], products[..., 6:] * is_counted[..., None]], -1)
+
+
 def _compute_attenuation(windows: Powers) -> Tensor:
     return (0.9 - windows.correlation / (windows.target + 1e-6)).clamp(0, 1)
 
 
-def _compute_decision_loss(logits: Tensor, products: Tensor, muting_weight: float) -> Tensor:
+def _compute_decision_loss(logits: Tensor, products: Tensor, weights: LossWeights) -> Tensor:
     """The cross-entropy of each gain, where it matters. The other terms have no gradient once a gain saturates."""
     smoothed = F.avg_pool1d(products.mT, SMOOTHING_FRAMES, 1, SMOOTHING_FRAMES // 2)
     refined, _, residual, refined_target, residual_target, target, other = smoothed.unbind(1)
@@ -83,42 +101,40 @@ def _compute_decision_loss(logits: Tensor, products: Tensor, muting_weight: floa
     refined_share, residual_share = ((x / (target + 1e-6)).clamp(0, 1) for x in (refined_target, residual_target))
     refined_leak, residual_leak = ((x / (0.05 * other + 1e-9)).clamp(MIN_LEAK_WEIGHT, 1) for x in (refined, residual))
     a, b = (logits[..., :2] / DECISION_TEMPERATURE).unbind(-1)
-    solo_weight = KEEPING_FACTOR * muting_weight
-    keeping = torch.where(is_solo, solo_weight, OVERLAP_KEEPING_WEIGHT) * refined_share * F.softplus(-a)
+    solo_weight = KEEPING_FACTOR * weights.muting
+    keeping = torch.where(is_solo, solo_weight, weights.overlap_keeping) * refined_share * F.softplus(-a)
     keeping += is_solo * solo_weight * residual_share * F.softplus(-b)
     removal = is_other_solo * refined_leak * F.softplus(a) + ~is_solo * residual_leak * F.softplus(b)
     return _average(keeping, target_weights) + _average(removal, other_weights)
 
 
 def compute_loss_terms(
-    logits: Tensor, unlimited_logits: Tensor, features: Tensor, products: Tensor, muting_weight: float
+    logits: Tensor, unlimited_logits: Tensor, features: Tensor, products: Tensor, weights: LossWeights
 ) -> Tensor:
     """One value for each of TERM_NAMES. Each is a mean over its own windows, so rare kinds are not drowned."""
-    is_unenrolled = features[:, :1, SETTINGS] > 0.5
     frames = compute_powers(logits, products)
     windows = frames.pool(WINDOW_FRAMES)
     baseline = compute_powers(get_voice_logits(features), products).pool(WINDOW_FRAMES)
     attenuation = _compute_attenuation(windows)
     new_attenuation = (attenuation - _compute_attenuation(baseline)).relu()
-    attenuation = attenuation + NEW_MUTING_WEIGHT * new_attenuation
+    attenuation = attenuation + weights.new_muting * new_attenuation
     is_solo = (windows.target > AUDIBLE_POWER) & (windows.other < 0.1 * windows.target)
     solo_weights = is_solo * (windows.target / 0.2).clamp(max=1).sqrt()
     other_weights = (windows.target < 0.01 * windows.other) * (windows.other / 0.02).clamp(max=1)
     a, b = logits[..., :2].sigmoid().unbind(-1)
     restored = _pool(b**2 * products[..., 2], WINDOW_FRAMES)
-    other_weights = other_weights * torch.where(is_unenrolled, UNENROLLED_LEAK_FACTOR, 1.0)
     long_windows = frames.pool(OVERLAP_WINDOW_FRAMES)
     is_overlap = (long_windows.target > 5 * AUDIBLE_POWER) & (long_windows.other > 0.05 * long_windows.target)
     activity = torch.stack([frames.target, frames.other], -1) > AUDIBLE_POWER
     terms = [
-        muting_weight
+        weights.muting
         * _average(attenuation * (1 + ONSET_WEIGHT * _pool(_find_onsets(frames.target), WINDOW_FRAMES)), solo_weights),
         DISTORTION_WEIGHT * _average(torch.log10(windows.compute_relative_error() + 0.002), solo_weights),
         _average(1 + torch.log10(windows.output / (windows.other + 1e-9) + 0.004) / 2.4, other_weights),
         RESTORATION_WEIGHT * _average((restored / (windows.other + 1e-9) + 1e-4).clamp(max=2).sqrt(), other_weights),
         OVERLAP_WEIGHT * _average(torch.log10(long_windows.compute_relative_error() + 0.02), is_overlap),
         DEVIATION_WEIGHT * _average(_pool(1 - a + b, OVERLAP_WINDOW_FRAMES), is_overlap),
-        ACTIVITY_WEIGHT * F.binary_cross_entropy_with_logits(unlimited_logits[..., 2:], activity.float()),
-        DECISION_WEIGHT * _compute_decision_loss(unlimited_logits, products, muting_weight),
+        weights.activity * F.binary_cross_entropy_with_logits(unlimited_logits[..., 2:], activity.float()),
+        DECISION_WEIGHT * _compute_decision_loss(unlimited_logits, products, weights),
     ]
     return torch.stack(terms)

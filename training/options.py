@@ -31,6 +31,7 @@ def add_data_arguments(parser: argparse.ArgumentParser) -> None:
 def add_conversation_arguments(parser: argparse.ArgumentParser) -> None:
     add_data_arguments(parser)
     parser.add_argument("--short", action="store_true", help="12 s calls with one hard event each, instead of 32 s")
+    parser.add_argument("--unenrolled-share", type=float, default=0.3, help="of the calls have no enrolled target")
 
 
 def add_training_arguments(parser: argparse.ArgumentParser, learning_rate: float, start_path: Path | None) -> None:

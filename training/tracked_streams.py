@@ -50,7 +50,8 @@ def generate_enrolled_conversations(
     """Each with its target and its named others, for arguments.seconds, and at least one."""
     recordings = Recordings(arguments.speakers, arguments.noises, arguments.rooms, arguments.seed)
     deadline = time.time() + arguments.seconds
-    for conversation in (generate_short_scenes if arguments.short else generate_conversations)(recordings):
+    generate_calls = generate_short_scenes if arguments.short else generate_conversations
+    for conversation in generate_calls(recordings, arguments.unenrolled_share):
         with suppress(rtsep.RtsepError):  # enrolment refuses a few speakers
             target, other = (
                 None if audio is None else rtsep.enroll(audio, SAMPLE_RATE, speaker_model=speaker_model)

@@ -11,10 +11,10 @@ from torch.nn.utils.rnn import pad_sequence
 from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 
 from rtsep.constants import PRESETS_DIRECTORY
-from rtsep.gate.dimensions import FEATURE_COUNT, VOICE_FEATURE_COUNT
+from rtsep.gate.dimensions import FEATURE_COUNT, TRACKER_STAGES, VOICE_FEATURE_COUNT
 from rtsep.gate.tracker_features import ENROLLED_SCORE, FRAME_SCORES, SETTINGS, VOICE_LOGITS
 from rtsep.gate.voice_features import BAND_FEATURES, EVIDENCE_FEATURES, SELF_RATIO_FEATURE
-from training.gate_loss import MUTING_WEIGHT, TERM_NAMES, compute_loss_terms
+from training.gate_loss import TERM_NAMES, UNENROLLED_WEIGHTS, LossWeights, compute_loss_terms, exempt_accepted_talkers
 from training.loop import run_loop
 from training.models.gate import Gate, TrackerStage, limit_gains
 from training.models.layers import load_checkpoint, save_checkpoint
@@ -25,8 +25,8 @@ LEARNING_RATE = 6e-3
 WEIGHT_DECAY = 0.3
 DROPOUT = 0.1
 VOICE_BATCH_SIZE = 6  # of whole streams, which its memories need
-BATCH_SIZE = 16  # of crops, for the tracker stage
-CROP_FRAMES = 600
+# Crops in a batch, and frames in a crop. With no enrolment, one must span a greeting and the caller's reply.
+BATCH_SHAPES = {"enrolled": (16, 600), "unenrolled": (10, 1200)}
 START_SHARE = 0.3  # of the crops begin with their stream, where nothing is known yet
 VALIDATION_INTERVAL = 12  # one run of RUN_LENGTH streams in this many is held out
 RUN_LENGTH = 16  # consecutive streams share their speakers
@@ -36,27 +36,33 @@ OFFSET_DEVIATIONS = torch.full((FEATURE_COUNT,), 0.04)
 OFFSET_DEVIATIONS[BAND_FEATURES] = OFFSET_DEVIATIONS[SELF_RATIO_FEATURE] = 0.3
 OFFSET_DEVIATIONS[EVIDENCE_FEATURES] = OFFSET_DEVIATIONS[ENROLLED_SCORE] = 0.12
 OFFSET_DEVIATIONS[VOICE_LOGITS:FRAME_SCORES] = 0.0
-STAGE_ARRAYS = {"voice": ("features", "products", "sources", "enrolled"), "tracker": ("features", "products")}
+STAGE_ARRAYS = {
+    "voice": ("features", "products", "sources", "enrolled"),
+    **dict.fromkeys(TRACKER_STAGES, ("features", "products")),
+}
 
 type Examples = list[Tensor]  # a stage's arrays, each with a leading axis of streams
 
 
 def load_examples(directory: Path, stage: str) -> tuple[Examples, Examples]:
-    """The training and the validation streams. The voice stage gets only those with an enrolled target."""
+    """The training and the validation streams. The voice stage gets those with an enrolled target."""
     paths = sorted(directory.glob("*.npz"))
     if not paths:
         raise SystemExit(f"{directory} holds no examples. Make them with `python -m training.build_gate_examples`.")
     columns = [
         pad_sequence([torch.from_numpy(np.load(path)[name]) for path in paths], True) for name in STAGE_ARRAYS[stage]
     ]
-    is_usable = (columns[0][:, 0, SETTINGS] == 0) | (stage == "tracker")
+    if stage == "unenrolled":
+        columns[1] = exempt_accepted_talkers(*columns)
+    is_usable = columns[0][:, 0, SETTINGS] == (stage == "unenrolled")
     is_validation = torch.tensor([int(p.stem.split("-")[1]) // RUN_LENGTH % VALIDATION_INTERVAL == 1 for p in paths])
     return [x[is_usable & ~is_validation] for x in columns], [x[is_usable & is_validation] for x in columns]
 
 
 class GateTrainer:
-    def __init__(self, gate: Gate, stage: str, examples: Examples, muting_weight: float = MUTING_WEIGHT) -> None:
-        self.muting_weight = muting_weight
+    def __init__(self, gate: Gate, stage: str, examples: Examples, muting_weight: float | None = None) -> None:
+        weights = UNENROLLED_WEIGHTS if stage == "unenrolled" else LossWeights()
+        self.loss_weights = weights._replace(muting=muting_weight or weights.muting)
         self.gate = gate
         self.stage = stage
         self.average = AveragedModel(gate, multi_avg_fn=get_ema_multi_avg_fn(AVERAGE_DECAY))
@@ -71,18 +77,19 @@ class GateTrainer:
         if self.stage == "voice":
             logits = unlimited_logits = self.gate.voice(inputs[..., :VOICE_FEATURE_COUNT], *embeddings)
         else:
-            unlimited_logits = self.gate.tracker(inputs, is_training * DROPOUT)
+            unlimited_logits = self.gate.get_submodule(self.stage)(inputs, is_training * DROPOUT)
             logits = limit_gains(unlimited_logits, features)
-        return compute_loss_terms(logits, unlimited_logits, features, products, self.muting_weight)
+        return compute_loss_terms(logits, unlimited_logits, features, products, self.loss_weights)
 
     def _draw_batch(self) -> Examples:
         if self.stage == "voice":
             rows = torch.randint(len(self._frame_counts), (VOICE_BATCH_SIZE,))
             return [x[rows] for x in self.examples]
-        rows = torch.randint(len(self._frame_counts), (BATCH_SIZE, 1))
-        starts = (torch.rand(BATCH_SIZE, 1) * (self._frame_counts[rows] - CROP_FRAMES)).long()
-        starts *= torch.rand(BATCH_SIZE, 1) > START_SHARE
-        return [x[rows, starts + torch.arange(CROP_FRAMES)] for x in self.examples]
+        crop_count, crop_frames = BATCH_SHAPES[self.stage]
+        rows = torch.randint(len(self._frame_counts), (crop_count, 1))
+        starts = (torch.rand(crop_count, 1) * (self._frame_counts[rows] - crop_frames)).long()
+        starts *= torch.rand(crop_count, 1) > START_SHARE
+        return [x[rows, starts + torch.arange(crop_frames)] for x in self.examples]
 
     def take_step(self) -> None:
         terms = self._compute_terms(self._draw_batch(), is_training=True)
@@ -117,14 +124,14 @@ def main() -> None:
     parser = create_parser(__doc__)
     parser.add_argument("examples", type=Path, help="the output directory of build_gate_examples")
     add_training_arguments(parser, LEARNING_RATE, None)
-    parser.add_argument("--muting-weight", type=float, default=MUTING_WEIGHT, help="higher mutes less and leaks more")
-    parser.add_argument("--stage", choices=STAGE_ARRAYS, default="tracker", help="the other one stays as it is")
+    parser.add_argument("--muting-weight", type=float, help="higher mutes less and leaks more; by default, the stage's")
+    parser.add_argument("--stage", choices=STAGE_ARRAYS, required=True, help="the others stay as they are")
     arguments = parser.parse_args()
     torch.manual_seed(arguments.seed)
     torch.set_flush_denormal(True)
     gate = load_checkpoint(Gate(), arguments.start or PRESETS_DIRECTORY / "gate.npz")
-    if arguments.stage == "tracker" and not arguments.start:
-        gate.tracker = TrackerStage()
+    if arguments.stage in TRACKER_STAGES and not arguments.start:
+        gate.set_submodule(arguments.stage, TrackerStage())
     training, validation = load_examples(arguments.examples, arguments.stage)
     trainer = GateTrainer(gate, arguments.stage, training, arguments.muting_weight)
     trainer.train(validation, arguments.output, arguments.seconds, arguments.learning_rate)

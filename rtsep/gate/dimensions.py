@@ -16,5 +16,6 @@ MEMORY_RATE = 0.012  # per step at full write weight: about 3 s of speech
 MEMORY_NORM_OFFSET = 0.05  # keeps the scores of a nearly empty memory small
 
 # The tracker stage
+TRACKER_STAGES = ("enrolled", "unenrolled")  # it has weights for each kind of stream
 LOGIT_SCALE = 4.0  # the logit for which a feature is 1
 TRACKER_OUTPUT_SCALE = 2.0

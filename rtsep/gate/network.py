@@ -6,7 +6,7 @@ import numpy as np
 
 from rtsep.constants import REFINER_BIN_COUNT
 from rtsep.dsp.frontend import FrontEnd
-from rtsep.gate.dimensions import FEATURE_COUNT
+from rtsep.gate.dimensions import FEATURE_COUNT, TRACKER_STAGES
 from rtsep.gate.likelihood_ratios import refresh_enrolled_components
 from rtsep.gate.tracker_features import SETTINGS, write_tracker_features
 from rtsep.gate.tracker_stage import TrackerStage, TrackerWeights, run_tracker_stage
@@ -22,11 +22,11 @@ from rtsep.tracker.frames import FrameTracker
 
 class GateWeights(Struct):
     voice: VoiceWeights
-    tracker: TrackerWeights
+    trackers: list[TrackerWeights]  # for each of TRACKER_STAGES
 
     def __init__(self, checkpoint: Checkpoint) -> None:
         self.voice = VoiceWeights(checkpoint)
-        self.tracker = TrackerWeights(checkpoint)
+        self.trackers = [TrackerWeights(checkpoint, name) for name in TRACKER_STAGES]
 
 
 @cache
@@ -75,7 +75,7 @@ def apply_gate(
     outputs = gate.outputs
     run_voice_stage(gate.voice_stage, gate.weights.voice, front_end, refiner, refined, gate.features)
     gate.kept_share = write_tracker_features(gate.voice_stage, front_end, tracker, frame, gate.features)
-    run_tracker_stage(gate.tracker_stage, gate.weights.tracker, gate.features, outputs)
+    run_tracker_stage(gate.tracker_stage, gate.weights.trackers[int(gate.features[SETTINGS])], gate.features, outputs)
     store(outputs, 0, sigmoid(load(outputs, 0)))
     for role in range(2):
         gate.activity[role] = outputs[2 + role] if front_end.power > 0 else 0.0

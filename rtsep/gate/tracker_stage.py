@@ -25,13 +25,13 @@ class TrackerWeights(Struct):
     rise_limit: Limit
     fall_limit: Limit
 
-    def __init__(self, checkpoint: Checkpoint) -> None:
-        self.input = Int8Linear(*checkpoint.get_linear("tracker.input", FEATURE_COUNT, WIDTH))
+    def __init__(self, checkpoint: Checkpoint, name: str) -> None:
+        self.input = Int8Linear(*checkpoint.get_linear(f"{name}.input", FEATURE_COUNT, WIDTH))
         suffixes = "ih_l0", "hh_l0"
-        weights = [checkpoint.get_array(f"tracker.lstm.weight_{x}", _LSTM_GATE_COUNT, WIDTH) for x in suffixes]
-        biases = [checkpoint.get_array(f"tracker.lstm.bias_{x}", _LSTM_GATE_COUNT) for x in suffixes]
+        weights = [checkpoint.get_array(f"{name}.lstm.weight_{x}", _LSTM_GATE_COUNT, WIDTH) for x in suffixes]
+        biases = [checkpoint.get_array(f"{name}.lstm.bias_{x}", _LSTM_GATE_COUNT) for x in suffixes]
         self.lstm = Int8Linear(np.hstack(weights), biases[0] + biases[1])
-        self.output = Mlp(checkpoint, "tracker.output", (2 * WIDTH, WIDTH, 2 * OUTPUT_COUNT), TRACKER_OUTPUT_SCALE)
+        self.output = Mlp(checkpoint, f"{name}.output", (2 * WIDTH, WIDTH, 2 * OUTPUT_COUNT), TRACKER_OUTPUT_SCALE)
         self.rise_limit = create_rise_limit()
         self.fall_limit = create_fall_limit()
 

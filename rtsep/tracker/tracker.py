@@ -123,7 +123,7 @@ class Tracker:
         if self.talkers:
             evidence.caller_number = self.talkers.caller_number
             evidence.caller_power = self.talkers.caller_power
-            evidence.is_caller = self.talkers.is_caller(record)
+            evidence.is_caller = bool(self.talkers.is_caller(record))
             if evidence.is_caller:
                 log_powers = segment.log_powers - np.log(evidence.caller_power)
                 self.caller_frames[int(record["number"])] = log_powers.astype(np.float16)

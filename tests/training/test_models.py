@@ -5,12 +5,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.special import expit
 
 import rtsep
 from rtsep.constants import PRESETS_DIRECTORY, REFINED_TOP_N
 from rtsep.engine import Engine
 from rtsep.evaluation.measures import compute_snr
-from rtsep.gate.dimensions import VOICE_FEATURE_COUNT
+from rtsep.gate.dimensions import TRACKER_STAGES, VOICE_FEATURE_COUNT
 from rtsep.refiner.adaptation import run_round
 from rtsep.speaker.embedding import normalize_embedding
 from tests.channels import apply_telephone_band
@@ -57,7 +58,8 @@ def record_frames(separator, audio):
         separator.process(hop)
         inputs = front_end.spectrum[:256], front_end.log_power[:256], front_end.level, front_end.bandwidth
         planes = engine.refiner.network.planes.reshape(-1, 10)[8:-8]
-        outputs = engine.speaker_encoder.embedding, planes, engine.refined_spectrum, engine.refiner.activity[0]
+        activity = expit(engine.refiner.network.activity_logits[0])
+        outputs = engine.speaker_encoder.embedding, planes, engine.refined_spectrum, activity
         rows.append([np.copy(value) for value in (*inputs, *outputs)])
     return [torch.tensor(np.array(column))[None] for column in zip(*rows, strict=True)]
 
@@ -129,8 +131,9 @@ def assert_gains_match(outputs, expected):
     assert error.mean() < 0.005 and error.max() < 0.1  # the engine's weights have 8 bits
 
 
-def test_the_gate_matches_the_training_model(small_voices, target, interferer, mixture):
-    separator = rtsep.Separator(*small_voices)
+@pytest.mark.parametrize("stage_name", TRACKER_STAGES)
+def test_the_gate_matches_the_training_model(small_voices, target, interferer, mixture, stage_name):
+    separator = rtsep.Separator(*small_voices if stage_name == "enrolled" else [None])
     gate = separator._engine.gate
     stage = gate.voice_stage
     rows = []
@@ -142,8 +145,9 @@ def test_the_gate_matches_the_training_model(small_voices, target, interferer, m
         model = load_checkpoint(Gate(), PRESETS_DIRECTORY / "gate.npz")
         enrolled = torch.tensor(stage.enrolled).view(1, 2, 2, -1)
         expected_voice_logits = model.voice(values[..., :VOICE_FEATURE_COUNT], sources[:, ::4], enrolled)
-        logits = limit_gains(model.tracker(values), values)
-    assert_gains_match(voice_logits.sigmoid(), expected_voice_logits.sigmoid())
+        logits = limit_gains(model.get_submodule(stage_name)(values), values)
+    if stage_name == "enrolled":  # otherwise the enrolled voice changes within the stream
+        assert_gains_match(voice_logits.sigmoid(), expected_voice_logits.sigmoid())
     assert_gains_match(outputs, logits.sigmoid())
 
 

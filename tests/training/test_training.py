@@ -1,5 +1,6 @@
 """The training programs, on a plain directory of speakers."""
 
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -17,6 +18,7 @@ from rtsep.refiner.weights import RefinerWeights
 
 torch = pytest.importorskip("torch", reason="needs the [train] extra")
 
+from training.checkpoints import write_checkpoint  # noqa: E402
 from training.data.augment import Augmenter  # noqa: E402
 from training.data.corpus import Corpus, read_speakers  # noqa: E402
 from training.data.mixer import Mixer  # noqa: E402
@@ -101,11 +103,14 @@ def run_training_module(name, *arguments):
     subprocess.run([sys.executable, "-m", f"training.{name}", *map(str, arguments)], cwd=ROOT, check=True)
 
 
-@pytest.mark.parametrize(("stage", "step_count", "min_reduction"), [("voice", 10, 1), ("tracker", 50, 0.1)])
+@pytest.mark.parametrize(
+    ("stage", "step_count", "min_reduction"), [("voice", 10, 1), ("enrolled", 50, 0.1), ("unenrolled", 50, 0.1)]
+)
 def test_the_gates_examples_build_and_steps_reduce_its_loss(
     shell, long_data_directories, tmp_path, stage, step_count, min_reduction
 ):
-    run_training_module("build_gate_examples", *long_data_directories, tmp_path / "examples", "--seconds", 0)
+    options = "--seconds", 0, "--unenrolled-share", int(stage == "unenrolled")
+    run_training_module("build_gate_examples", *long_data_directories, tmp_path / "examples", *options)
     torch.manual_seed(0)
     examples, validation = load_examples(tmp_path / "examples", stage)
     trainer = GateTrainer(Gate(), stage, examples)
@@ -113,8 +118,21 @@ def test_the_gates_examples_build_and_steps_reduce_its_loss(
     measure_losses(trainer, step_count)
     assert trainer.validate(examples).sum() < initial_loss - min_reduction
     trainer.train(validation, tmp_path / "gate.npz", 0, 1e-3)
-    shell("rtsep demo -o shipped.wav; RTSEP_GATE=gate.npz rtsep demo -o new.wav")
+    command = (
+        f"rtsep separate {shlex.quote(str(PRESETS_DIRECTORY / 'speakerA.flac'))}"
+        if stage == "unenrolled"
+        else "rtsep demo"
+    )
+    shell(f"{command} -o shipped.wav; RTSEP_GATE=gate.npz {command} -o new.wav")
     assert not np.array_equal(*(soundfile.read(name)[0] for name in ("shipped.wav", "new.wav")))
+
+
+def test_checkpoints_are_averaged(tmp_path):
+    paths = [tmp_path / f"{name}.npz" for name in ("mean", "first", "second")]
+    for path, values in zip(paths[1:], ([1, 2], [3, -2]), strict=True):
+        write_checkpoint(path, {"weight": np.array(values)})
+    run_training_module("average_checkpoints", *paths)
+    assert_array_equal(Checkpoint(paths[0]).get_array("weight", 2), [2, 0])
 
 
 def test_a_fitted_calibration_replaces_only_its_models_weights(long_data_directories, tmp_path):

@@ -23,8 +23,16 @@ STREAM_SAMPLES = STREAM_SECONDS * SAMPLE_RATE
 SAMPLE_SECONDS = 8
 SPEECH_RMS = 0.04
 GROUP_SIZE = 8  # speakers that are read together; each is the target once
-UNENROLLED_SHARE = 0.3
+UNENROLLED_EVENT_SHARES = {
+    "plain": 4,
+    "continuous": 4,
+    "greeting": 1.5,
+    "interjection": 1.5,
+    "partner": 1,
+    "far-first": 1,
+}
 TURN_SECONDS = {"turns": (0.5, 1, 1, 1.5, 2, 2, 3, 4, 6), "long": (3, 4, 5, 6, 9), "short": (0.4, 0.5, 0.6, 0.8)}
+CALLER_STYLE_SHARES = {"turns": 5, "long": 2.2, "overlap": 0.5, "short": 2.2}
 TARGET, COLLEAGUE, THIRD = range(3)
 
 
@@ -55,12 +63,12 @@ def _fade(audio: Samples) -> Samples:
 class _Scene:
     """Draws one conversation."""
 
-    def __init__(self, recordings: Recordings, speakers: list[list[Samples]]) -> None:
+    def __init__(self, recordings: Recordings, speakers: list[list[Samples]], unenrolled_share: float) -> None:
         self.recordings = recordings
         self.is_drawn = recordings.is_drawn
         self.uniform = recordings.random.uniform
         self.tags: set[str] = set()
-        self.is_enrolled = not self.tag("unenrolled", UNENROLLED_SHARE)
+        self.is_enrolled = not self.tag("unenrolled", unenrolled_share)
         self.enrollments, self.speech = map(list, zip(*map(self._split_sessions, speakers), strict=True))
         self.offsets = [int(self.uniform(0, len(speech))) for speech in self.speech]
         self.tracks = np.zeros((3, STREAM_SAMPLES + 16 * SAMPLE_RATE), np.float32)
@@ -92,7 +100,9 @@ class _Scene:
         return start + count
 
     def add_turns(self, start: int, first_talker: int, has_third_talker: bool) -> None:
-        style = self.choose({"turns": 5, "long": 2.2, "overlap": 1.6 if self.is_enrolled else 0.5, "short": 0.7})
+        style = self.choose(
+            {"turns": 5, "long": 2.2, "overlap": 1.6, "short": 0.7} if self.is_enrolled else CALLER_STYLE_SHARES
+        )
         random = self.recordings.random
         talker = first_talker
         while start < STREAM_SAMPLES:
@@ -118,18 +128,24 @@ class _Scene:
 
     def draw_unenrolled_turns(self, start: int) -> list[float]:
         """The third talker is as near as the caller, or nearer. The colleague is further away."""
-        event = self.choose({"plain": 5, "greeting": 1.5, "interjection": 1.5, "partner": 1, "far-first": 1.2})
+        event = self.choose(UNENROLLED_EVENT_SHARES)
         if event in ("greeting", "far-first"):
             start = self.add_turn(THIRD if event == "greeting" else COLLEAGUE, start, self.uniform(1, 7))
             start += int(self.uniform(0, 1.2) * SAMPLE_RATE)
         self.add_turns(start, TARGET, event == "partner")
+        if event == "continuous":
+            self.tracks[COLLEAGUE] = 0
+            self.add_turn(COLLEAGUE, start, STREAM_SECONDS - start / SAMPLE_RATE)
         if event == "interjection":
             start, seconds = int(self.uniform(8, 20) * SAMPLE_RATE), self.uniform(1, 3.5)
             gap = np.zeros((3, int((seconds + self.uniform(0, 0.7)) * SAMPLE_RATE)), np.float32)
             self.tracks = np.hstack([self.tracks[:, :start], gap, self.tracks[:, start:]])
             self.add_turn(THIRD, start, seconds)
         far_db = self.uniform(-12, -9) if self.is_drawn(0.6) else self.uniform(-20, -9)
-        return [0, far_db, self.uniform(3, 12) if event == "interjection" else self.uniform(-3, 4)]
+        if event == "continuous" and self.is_drawn(0.3):
+            far_db = self.uniform(-9, -5)
+        third_db = self.uniform(*{"interjection": (3, 12), "greeting": (-3, 8)}.get(event, (-3, 4)))
+        return [0, far_db, third_db]
 
     def place_talkers(self) -> Samples:
         """(4, samples) through rooms and microphones, each at unit power while it speaks. Changes the enrolments."""
@@ -243,10 +259,11 @@ class _Scene:
         )
 
 
-def generate_conversations(recordings: Recordings) -> Iterator[Conversation]:
+def generate_conversations(recordings: Recordings, unenrolled_share: float) -> Iterator[Conversation]:
     """The colleague usually has the pitch nearest to the target's."""
     while True:
         speakers = recordings.draw_speakers(GROUP_SIZE)
         for index in range(GROUP_SIZE):
             colleague_index = index ^ (1 if recordings.is_drawn(0.75) else 4)
-            yield _Scene(recordings, [speakers[i] for i in (index, colleague_index, index ^ 2)]).draw_conversation()
+            talkers = [speakers[i] for i in (index, colleague_index, index ^ 2)]
+            yield _Scene(recordings, talkers, unenrolled_share).draw_conversation()

@@ -138,4 +138,5 @@ class Gate(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.voice = VoiceStage()
-        self.tracker = TrackerStage()
+        self.enrolled = TrackerStage()
+        self.unenrolled = TrackerStage()

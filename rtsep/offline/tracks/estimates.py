@@ -2,9 +2,7 @@
 
 from collections.abc import Sequence
 from concurrent.futures import CancelledError
-from copy import deepcopy
 from dataclasses import replace
-from functools import cache
 from threading import Event
 
 import numpy as np
@@ -13,25 +11,11 @@ from scipy.ndimage import minimum_filter1d
 from rtsep.config import Config, resolve_other_voices
 from rtsep.constants import MAX_OTHERS
 from rtsep.engine import Engine, process
-from rtsep.gate.dimensions import OUTPUT_COUNT, WIDTH
-from rtsep.gate.limits import Limit
-from rtsep.gate.network import GateWeights, load_gate_weights
-from rtsep.nn.layers import Int8Linear
 from rtsep.offline.tracks.steps import Mask, StepGrid
 from rtsep.samples import Samples
 from rtsep.voices.voice import Voice
 
 REVERSED_WEIGHT = 0.6  # in the mean: the networks are trained on speech that runs forwards
-
-
-@cache
-def create_open_gate() -> GateWeights:
-    """Constant outputs: all that the refiner kept, none of what it removed, and a target who is always present."""
-    weights = deepcopy(load_gate_weights())
-    bias = np.array([20, -20, 20, 0, *[-20] * OUTPUT_COUNT], np.float32)
-    weights.tracker.output.output = Int8Linear(np.zeros((len(bias), WIDTH), np.float32), bias)
-    weights.tracker.rise_limit = weights.tracker.fall_limit = Limit(({}, 1000.0))
-    return weights
 
 
 def run_engine(config: Config, sample_rate: int, samples: Samples, uses_tracker: bool = True) -> Samples:
@@ -40,10 +24,8 @@ def run_engine(config: Config, sample_rate: int, samples: Samples, uses_tracker:
     uses_tracker: False gives the refiner's output. Until its tracker has heard both talkers, the gate passes both.
     """
     engine = Engine(config, sample_rate)
-    if engine.tracker_worker and not uses_tracker:
-        engine.tracker_worker = None
-        engine.waits_for_tracker = False
-        engine.gate.weights = create_open_gate()
+    if not uses_tracker:
+        engine.remove_gate()
     padded = np.pad(samples, (0, engine.latency_samples), constant_values=np.nan)  # silence at the stream's DC offset
     output = np.empty_like(padded)
     process(engine, padded, output)

@@ -42,19 +42,26 @@ class SpeakerEstimates:
         voices: Sequence[Voice],
         config: Config,
         stop_event: Event,
-        uses_tracker: bool,
     ) -> None:
         self._mixture = mixture
         self._grid = grid
         self._voices = list(voices)
         self._config = config
         self._stop_event = stop_event
-        self._uses_tracker = uses_tracker
         self._sums = np.zeros((len(voices), len(mixture)), np.float32)
         self._run_counts = np.zeros((len(voices), grid.count))
 
-    def add_runs(self, is_included: Mask, is_reversed: bool) -> None:
-        """Run each voice over its steps in is_included (voices, steps), joined. The output fades at every join."""
+    def add_outputs(self, outputs: Samples) -> None:
+        """Count outputs (count, samples) as a forward run of each of the first voices."""
+        self._sums[: len(outputs)] += outputs
+        self._run_counts[: len(outputs)] += 1
+
+    def add_runs(self, is_included: Mask, is_reversed: bool, uses_tracker: bool = False) -> None:
+        """Run each voice over its steps in is_included (voices, steps), joined. The output fades at every join.
+
+        A lone voice always uses the tracker: no other track competes for a stranger's speech.
+        """
+        uses_tracker |= len(self._voices) == 1
         grid = self._grid
         order = slice(None, None, -1 if is_reversed else 1)
         for index in np.flatnonzero(is_included.any(1)):
@@ -63,7 +70,7 @@ class SpeakerEstimates:
             others = resolve_other_voices([*self._voices[:index], *self._voices[index + 1 :]][:MAX_OTHERS])
             config = replace(self._config, target=self._voices[index], others=others, expects_unknown_talkers=False)
             included = grid.expand_mask(is_included[index])
-            output = run_engine(config, grid.sample_rate, self._mixture[included][order], self._uses_tracker)[order]
+            output = run_engine(config, grid.sample_rate, self._mixture[included][order], uses_tracker)[order]
             weights = minimum_filter1d(is_included[index], 3) * (REVERSED_WEIGHT if is_reversed else 1.0)
             self._sums[index, included] += output * grid.interpolate(weights)[included]
             self._run_counts[index] += weights

@@ -91,28 +91,27 @@ class MultitrackSeparator:
         self._stop_event = Event()
         self._audible_powers = [np.zeros((len(voices), 0), np.float32)]
 
-    def _estimate_all(self, mixture: Samples, grid: StepGrid, voices: list[Voice], reversed_count: int) -> Samples:
-        """Run every voice forwards over the whole chunk, and the first reversed_count of them backwards too."""
-        estimates = SpeakerEstimates(mixture, grid, voices, self._config, self._stop_event, uses_tracker=True)
-        is_included = np.ones((len(voices), grid.count), bool)
-        estimates.add_runs(is_included, is_reversed=False)
-        is_included[reversed_count:] = False
-        estimates.add_runs(is_included, is_reversed=True)
-        return estimates.compute_means()
-
-    def _adapt_to_chunk(
+    def _estimate_known_voices(
         self, mixture: Samples, grid: StepGrid, features: StepFeatures, adapt: AdaptVoices
-    ) -> list[Voice]:
+    ) -> tuple[list[Voice], Samples]:
+        """The voices adapted to the chunk, then its unknown talkers'; and their estimates."""
         # Each voice first runs against `anyone`: against the other voices, it would take any unknown talker.
         configs = (
             replace(self._streaming_config, target=voice, others=resolve_other_voices(())) for voice in self._voices
         )
-        estimates = np.vstack([run_engine(config, self._sample_rate, mixture) for config in configs])
-        activity = compute_activity(mixture, estimates, score_embeddings(features, self._voices), grid)
-        estimates *= [grid.interpolate(row) for row in activity]
-        parts = [*estimates, mixture - estimates.sum(0)]
-        speech = [part[grid.expand_mask(_measure_share(part, mixture, grid) > MIN_LEARNING_SHARE)] for part in parts]
-        return adapt(self._voices, speech, self._sample_rate)
+        streamed = np.vstack([run_engine(config, self._sample_rate, mixture) for config in configs])
+        activity = compute_activity(mixture, streamed, score_embeddings(features, self._voices), grid)
+        sources = streamed * [grid.interpolate(row) for row in activity]
+        parts = [*sources, mixture - sources.sum(0)]
+        is_audible = np.array([_measure_share(part, mixture, grid) > MIN_LEARNING_SHARE for part in parts])
+        speech = [part[grid.expand_mask(mask)] for part, mask in zip(parts, is_audible, strict=True)]
+        voices = adapt(self._voices, speech, self._sample_rate)
+        estimates = SpeakerEstimates(mixture, grid, voices, self._config, self._stop_event)
+        estimates.add_outputs(streamed)
+        is_known = np.arange(len(voices))[:, None] < len(streamed)
+        estimates.add_runs(is_known.repeat(grid.count, 1), is_reversed=True, uses_tracker=True)
+        estimates.add_runs(~is_known & _dilate(is_audible[-1], CONTEXT_STEPS), is_reversed=False)
+        return voices, estimates.compute_means()
 
     def _estimate_where_likely(self, mixture: Samples, grid: StepGrid, scores: Array) -> Samples:
         """The estimates, at a cost that hardly grows with the number of speakers.
@@ -121,9 +120,7 @@ class MultitrackSeparator:
         that leaves much of the mixture unexplained, everyone else runs as well.
         """
         probabilities = compute_solo_probabilities(scores)
-        estimates = SpeakerEstimates(
-            mixture, grid, self._voices, self._config, self._stop_event, uses_tracker=len(scores) == 1
-        )
+        estimates = SpeakerEstimates(mixture, grid, self._voices, self._config, self._stop_event)
         is_likely = _dilate(probabilities > MIN_SOLO_PROBABILITY, CONTEXT_STEPS)
         estimates.add_runs(is_likely, is_reversed=False)
         is_contested = _find_unexplained_steps(mixture, estimates.compute_means(), probabilities, grid)
@@ -146,9 +143,8 @@ class MultitrackSeparator:
             scores = score_embeddings(features, self._voices) + self._identity.score_steps(features, first_step)
             estimates = self._estimate_where_likely(mixture, grid, scores)
         else:
-            voices = self._adapt_to_chunk(mixture, grid, features, self._identity)
+            voices, estimates = self._estimate_known_voices(mixture, grid, features, self._identity)
             scores = score_embeddings(features, voices)
-            estimates = self._estimate_all(mixture, grid, voices, len(self._voices))
         activity = compute_activity(mixture, estimates, scores, grid)
         is_speech = detect_speech(features.speech_probabilities)
         for row, probabilities in zip(estimates, activity, strict=True):

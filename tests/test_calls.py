@@ -10,10 +10,11 @@ from numpy.testing import assert_array_equal
 from scipy.signal import resample_poly
 
 import rtsep
+from rtsep.dsp.telephone import apply_telephone_band
 from rtsep.evaluation.measures import compute_si_sdr, compute_snr
 from rtsep.offline.turns import TurnDetector
 from rtsep.speaker.embedding import pool_embeddings
-from tests.channels import apply_telephone_band, transmit
+from tests.channels import transmit
 
 RATE = 16000
 

@@ -8,10 +8,11 @@ from typing import NamedTuple
 import numpy as np
 import soundfile
 from numpy.typing import NDArray
-from scipy.signal import butter, fftconvolve, resample_poly, sosfilt
+from scipy.signal import fftconvolve
 
 import rtsep
-from rtsep.constants import SAMPLE_RATE
+from rtsep.dsp.telephone import apply_telephone_band
+from rtsep.evaluation.measures import compute_si_sdr
 from rtsep.samples import Samples
 
 type Scores = dict[str, float]
@@ -54,8 +55,7 @@ def apply_room(audio: NDArray[np.floating], corpus: Path, name: str) -> Samples:
 
 
 def apply_telephone(audio: Samples) -> Samples:
-    narrow = sosfilt(butter(4, (300, 3400), "band", fs=8000, output="sos"), resample_poly(audio, 8000, SAMPLE_RATE))
-    return set_level(resample_poly(narrow, SAMPLE_RATE, 8000, window=("kaiser", 9.0))[: len(audio)])
+    return set_level(apply_telephone_band(audio))
 
 
 def create_fade(sample_count: int) -> NDArray[np.float64]:
@@ -64,9 +64,4 @@ def create_fade(sample_count: int) -> NDArray[np.float64]:
 
 
 def compute_si_sdr_gain(output: Samples, target: NDArray[np.floating], mixture: NDArray[np.floating]) -> float:
-    def compute_si_sdr(estimate: NDArray[np.float64]) -> float:
-        fitted = reference * (estimate @ reference) / (reference @ reference)
-        return 10 * np.log10((fitted @ fitted + 1e-20) / (np.square(estimate - fitted).sum() + 1e-17))
-
-    reference = target.astype(float)
-    return compute_si_sdr(output.astype(float)) - compute_si_sdr(mixture.astype(float))
+    return compute_si_sdr(output, target) - compute_si_sdr(mixture, target)

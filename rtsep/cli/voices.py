@@ -5,9 +5,8 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from rtsep.cli.shared import print_status
-from rtsep.constants import ENCODER_ID_BYTES
 from rtsep.errors import RtsepError
-from rtsep.speaker.model_files import BUNDLED, compute_digest, locate_speaker_model
+from rtsep.speaker.model_files import BUNDLED, compute_model_id, locate_speaker_model
 from rtsep.text import escape_control_characters
 from rtsep.voices.store import (
     SUFFIX,
@@ -35,7 +34,7 @@ def _describe_speaker_model(path: Path, model_id: bytes | None) -> str:
 
 def _list_voices() -> None:
     model_path = locate_speaker_model()
-    model_id = compute_digest(model_path)[:ENCODER_ID_BYTES] if model_path else None
+    model_id = compute_model_id(model_path) if model_path else None
     for path in list_voice_files():
         is_bundled = is_bundled_voice(path)
         if not is_bundled or find_voice(path.stem) == path:

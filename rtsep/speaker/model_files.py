@@ -8,6 +8,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from rtsep.atomic import replace_atomically
+from rtsep.constants import ENCODER_ID_BYTES
 from rtsep.errors import RtsepError
 from rtsep.voices.store import get_voices_directory
 
@@ -50,14 +51,18 @@ def locate_speaker_model(speaker_model: SpeakerModelLike = None) -> Path | None:
     return path.absolute()
 
 
-def compute_digest(path: Path) -> bytes:
+def _compute_digest(path: Path) -> bytes:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").digest()
 
 
+def compute_model_id(path: Path) -> bytes:
+    return _compute_digest(path)[:ENCODER_ID_BYTES]
+
+
 def has_default_model() -> bool:
     """Whether it is downloaded and undamaged."""
-    return (path := get_default_model_path()).is_file() and compute_digest(path).hex() == SHA256
+    return (path := get_default_model_path()).is_file() and _compute_digest(path).hex() == SHA256
 
 
 def download_speaker_model() -> Path:
@@ -72,7 +77,7 @@ def download_speaker_model() -> Path:
         except Exception as error:  # the hub's client raises its HTTP library's types as well as its own
             cause = str(error.__cause__ or error).partition("\n")[0].rstrip(".")
             raise RtsepError(f"Cannot download the speaker model: {cause}.") from error
-        if (digest := compute_digest(download_path).hex()) != SHA256:
+        if (digest := _compute_digest(download_path).hex()) != SHA256:
             raise RtsepError(f"The downloaded speaker model has SHA-256 {digest}; expected {SHA256}.")
         with replace_atomically(path) as partial_path:
             shutil.copyfile(download_path, partial_path)

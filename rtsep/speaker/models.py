@@ -11,7 +11,6 @@ import numpy as np
 
 from rtsep.constants import (
     EMBEDDING_SIZE,
-    ENCODER_ID_BYTES,
     FFT_SIZE,
     MAX_SPEAKER_MODELS,
     REFINER_BIN_COUNT,
@@ -22,7 +21,7 @@ from rtsep.native.matrices import multiply_matrices
 from rtsep.native.structs import Floats, Floats2
 from rtsep.speaker.dimensions import SPEECH_POWER
 from rtsep.speaker.embedding import get_embedding_sum, normalize_embedding
-from rtsep.speaker.model_files import BUNDLED, compute_digest
+from rtsep.speaker.model_files import BUNDLED, compute_model_id
 from rtsep.speaker.weights import load_encoder
 from rtsep.voices.voice import Embedding, Voice
 
@@ -100,7 +99,7 @@ class PretrainedModel(SpeakerModel):
         import onnxruntime
 
         self.name = str(path)
-        self.model_id = compute_digest(path)[:ENCODER_ID_BYTES]
+        self.model_id = compute_model_id(path)
         self._path = path
         self._filterbank = _build_filterbank()
         options = onnxruntime.SessionOptions()

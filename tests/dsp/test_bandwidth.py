@@ -5,8 +5,8 @@ from scipy.signal import resample_poly
 import rtsep
 from rtsep.dsp.bandwidth import NARROWBAND, TELEPHONE_BAND, WIDEBAND
 from rtsep.dsp.frontend import FrontEnd, analyze_block
+from rtsep.dsp.telephone import apply_telephone_band
 from rtsep.gate.voice_features import MISMATCH_FEATURE
-from tests.channels import apply_telephone_band
 
 
 def track_bandwidths(audio, sample_rate):

@@ -9,12 +9,12 @@ from scipy.signal import lfilter, resample_poly
 
 import rtsep
 from rtsep.constants import PRESETS_DIRECTORY
+from rtsep.dsp.telephone import apply_telephone_band
 from rtsep.enrollment.recordings import EnrollmentAudio
 from rtsep.enrollment.streams import extend_voice_from_stream
 from rtsep.speaker.embedding import get_embedding_sum, pool_embeddings
 from rtsep.speaker.models import load_speaker_model
 from rtsep.voices.fitting import FrameSet, fit_voice
-from tests.channels import apply_telephone_band
 
 CLIP = PRESETS_DIRECTORY / "speakerA.flac"
 

@@ -7,6 +7,7 @@ from scipy.signal import lfilter
 from scipy.special import logsumexp
 
 import rtsep
+from rtsep.dsp.telephone import apply_telephone_band
 from rtsep.enrollment.recordings import EnrollmentAudio
 from rtsep.gate.cepstral_model import (
     CepstralModel,
@@ -17,7 +18,6 @@ from rtsep.gate.cepstral_model import (
 )
 from rtsep.native.linking import EntryCompiler
 from rtsep.nn.layers import OVERWRITE, apply_linear_int8
-from tests.channels import apply_telephone_band
 
 
 def compute_speech_frames(audio):

@@ -9,12 +9,12 @@ from scipy.special import expit
 
 import rtsep
 from rtsep.constants import PRESETS_DIRECTORY, REFINED_TOP_N
+from rtsep.dsp.telephone import apply_telephone_band
 from rtsep.engine import Engine
 from rtsep.evaluation.measures import compute_snr
 from rtsep.gate.dimensions import TRACKER_STAGES, VOICE_FEATURE_COUNT
 from rtsep.refiner.adaptation import run_round
 from rtsep.speaker.embedding import normalize_embedding
-from tests.channels import apply_telephone_band
 
 torch = pytest.importorskip("torch", reason="needs the [train] extra")
 

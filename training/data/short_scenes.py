@@ -21,9 +21,9 @@ SCENES_PER_GROUP = 16
 STUDIO_FAMILY_SHARES = {"vctk": 4.0, "crema": 1.0, "libri": 2.5, "cv": 2.0}
 CHANGED_TARGET, NOISE = 3, 4
 ENROLLED_EVENT_SHARES = {
-    "stranger-first": 1.2,
+    "other-first": 1.2,
     "target-follows": 1.2,
-    "stranger-follows": 2.0,
+    "other-follows": 2.0,
     "target-returns": 1.0,
     "single-words": 2.0,
     "microphone": 2.0,
@@ -140,7 +140,7 @@ class _ShortScene:
                 self.append_single_words()
             case "answers":
                 self.append_answers()
-        if self.event != "stranger-first":
+        if self.event != "other-first":
             self.append_turn(TARGET, 3, 5)
         match self.event:
             case "microphone":

@@ -59,7 +59,7 @@ class SpeakerEstimates:
     def add_runs(self, is_included: Mask, is_reversed: bool, uses_tracker: bool = False) -> None:
         """Run each voice over its steps in is_included (voices, steps), joined. The output fades at every join.
 
-        A lone voice always uses the tracker: no other track competes for a stranger's speech.
+        A lone voice always uses the tracker: no other track competes for an unknown talker's speech.
         """
         uses_tracker |= len(self._voices) == 1
         grid = self._grid

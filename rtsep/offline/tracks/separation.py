@@ -101,7 +101,7 @@ class MultitrackSeparator:
         )
         streamed = np.vstack([run_engine(config, self._sample_rate, mixture) for config in configs])
         activity = compute_activity(mixture, streamed, score_embeddings(features, self._voices), grid)
-        sources = streamed * [grid.interpolate(row) for row in activity]
+        sources = streamed * np.array([grid.interpolate(row) for row in activity], np.float32)
         parts = [*sources, mixture - sources.sum(0)]
         is_audible = np.array([_measure_share(part, mixture, grid) > MIN_LEARNING_SHARE for part in parts])
         speech = [part[grid.expand_mask(mask)] for part, mask in zip(parts, is_audible, strict=True)]

@@ -19,7 +19,7 @@ WINDOW_SAMPLES = SAMPLE_RATE // 4
 type Masks = dict[tuple[str, str], NDArray[np.bool]]
 
 
-def _read_solo_masks(path: Path) -> Masks:
+def read_solo_masks(path: Path) -> Masks:
     """By excerpt and speaker: whether they alone speak, in each sample."""
     masks: Masks = defaultdict(lambda: np.zeros(EXCERPT_SAMPLES, bool))
     for _, excerpt, _, start, duration, _, _, speaker, *_ in map(str.split, path.read_text().splitlines()):
@@ -32,7 +32,7 @@ def _read_solo_masks(path: Path) -> Masks:
 
 
 def score_meeting(directory: Path, system: System) -> Scores:
-    masks = _read_solo_masks(directory / "turns.rttm")
+    masks = read_solo_masks(directory / "turns.rttm")
     is_muted: list[bool] = []
     is_leaked: list[bool] = []
     for (first, speaker), (second, second_speaker) in permutations(masks, 2):

@@ -22,13 +22,14 @@ STREAM_SECONDS = 32
 STREAM_SAMPLES = STREAM_SECONDS * SAMPLE_RATE
 SAMPLE_SECONDS = 8
 SPEECH_RMS = 0.04
+DYNAMICS_SHARE = 0.4  # of the calls with no enrolment
 GROUP_SIZE = 8  # speakers that are read together; each is the target once
 UNENROLLED_EVENT_SHARES = {
     "plain": 4,
     "continuous": 4,
     "greeting": 1.5,
     "interjection": 1.5,
-    "partner": 1,
+    "partner": 2,
     "far-first": 1,
 }
 TURN_SECONDS = {"turns": (0.5, 1, 1, 1.5, 2, 2, 3, 4, 6), "long": (3, 4, 5, 6, 9), "short": (0.4, 0.5, 0.6, 0.8)}
@@ -151,6 +152,9 @@ class _Scene:
         """(4, samples) through rooms and microphones, each at unit power while it speaks. Changes the enrolments."""
         recordings = self.recordings
         dry = [*self.tracks[:, :STREAM_SAMPLES], self.tracks[TARGET, :STREAM_SAMPLES]]
+        if not self.is_enrolled and self.tag("dynamics", DYNAMICS_SHARE):
+            dry[:3] = map(recordings.apply_dynamics, dry[:3])
+            dry[3] = dry[TARGET]
         wet = list(dry)
         if self.tag("one-microphone", 0.4):
             wet[1:3] = (match_spectrum(x, self.speech[TARGET]) if x.any() else x for x in dry[1:3])

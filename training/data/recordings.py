@@ -17,6 +17,7 @@ MAX_RESPONSE_SAMPLES = 8000
 MIN_SPEAKER_BYTES = 110_000  # about 25 s of Opus
 FAMILY_SHARES = {"cv": 5.0, "libri": 3.0, "vctk": 1.5}  # any other has 0.5
 EQUALIZER_POINT_COUNT = 9
+DYNAMICS_DB = 4.0  # the mean drop in level
 
 
 def normalize(audio: NDArray[np.floating]) -> Samples:
@@ -146,6 +147,12 @@ class Recordings:
         if self.is_drawn(0.25):
             gains_db -= 10 * np.log10(1 + (self.random.uniform(80, 350) / (hz + 1)) ** 6).clip(0, 4)
         return gains_db
+
+    def apply_dynamics(self, audio: Samples) -> Samples:
+        """Spontaneous speech has softer syllables and phrase endings than read speech."""
+        knots = np.cumsum(self.random.uniform(0.2, 0.8, len(audio) // (SAMPLE_RATE // 5) + 1)) * SAMPLE_RATE
+        gains_db = DYNAMICS_DB - self.random.exponential(DYNAMICS_DB, len(knots)).clip(max=4 * DYNAMICS_DB)
+        return audio * np.interp(np.arange(len(audio)), knots, 10 ** (gains_db / 20)).astype(np.float32)
 
     def apply_microphone(self, audio: NDArray[np.floating], reflection_share: float = 0.15) -> Samples:
         """A random equaliser, sometimes with one reflection, at unit power."""

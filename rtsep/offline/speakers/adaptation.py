@@ -21,6 +21,8 @@ MAX_UNKNOWN_TALKERS = 2  # each costs a run of the engine
 # A speaker who scores this far under a voice's best match is someone else
 OWN_SOURCE_DEFICIT = 1.5  # if they are in that voice's estimate
 OTHER_SOURCE_DEFICIT = 0.7
+# For a voice's best match within its own estimate; for others it is 0. A room or an overlap can bring a target under 0.
+MIN_BEST_SCORE = -0.5
 
 _logger = logging.getLogger(__name__)
 
@@ -61,7 +63,9 @@ def adapt_voices(
     scores = np.array([score_matches(groups, voice, model) for voice in voices]).T
     _logger.debug("The speakers in sources %s score %s", indices, scores.round(2).tolist())
     is_own = np.equal.outer(indices, range(len(voices)))
-    is_possible = (scores >= 0) & (scores.max(0) - scores < np.where(is_own, OWN_SOURCE_DEFICIT, OTHER_SOURCE_DEFICIT))
+    deficits = scores.max(0) - scores
+    is_possible = scores >= MIN_BEST_SCORE * (is_own & (deficits == 0))
+    is_possible &= deficits < np.where(is_own, OWN_SOURCE_DEFICIT, OTHER_SOURCE_DEFICIT)
     known_speech: list[list[Samples]] = [[] for _ in voices]
     unknown_speech = []
     for speech, row in zip(parts, np.where(is_possible, scores + is_own, -1), strict=True):

@@ -21,7 +21,7 @@ type Array = NDArray[np.floating]
 
 PAIR_TERM_COUNT = 5
 # The score
-DURATION_WEIGHT = 3.3
+DURATION_WEIGHT = 2.8
 SCORE_SCALE = 3.3  # log odds of being the caller, for each nat of score
 MEMORY_SECONDS = 25.0  # of anyone's speech, in which a talker's seconds decay to 1 / e
 MAX_SCORED_SECONDS = 8.0  # so that someone who talks on and on does not outscore a much nearer caller
@@ -30,7 +30,7 @@ WHISPER_NATS = 2.6  # a whisper is this much quieter than voiced speech from the
 # Removal. A talker this far under the caller is further away with probability 1/2: 6, 8.7 and 14 dB. The margin grows
 # with the caller's absence, so that a loud greeting or bystander does not leave the real caller muted.
 DISTANT_NATS = (1.4, 2.0, 2.0, 3.3)
-ABSENCE_SECONDS = (1.0, 3.0, 4.0, 5.5)
+ABSENCE_SECONDS = (1.0, 3.0, 7.5, 9.0)
 RETURNED_SECONDS = 1.0  # an absence counts half for a caller who has said this much since their first absence
 MIN_ABSENCE_SECONDS = 0.7
 DISTANCE_SLOPE = 8.0  # log odds of being further away, for each nat beyond the margin

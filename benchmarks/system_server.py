@@ -101,7 +101,7 @@ def start_senko(_: Path) -> ProcessHop:
     diarizer = senko.Diarizer(device="cpu", warmup=False)
 
     def diarize(audio: NDArray[np.float32]) -> NDArray[np.float32]:
-        result = diarizer.diarize_samples(audio / max(abs(audio).max(), 1))
+        result = diarizer.diarize_samples(audio / abs(audio).max(initial=1))
         turns = [(x["start"], x["end"], int(x["speaker"][-2:])) for x in (result["raw_segments"] if result else ())]
         return np.array(turns, np.float32).reshape(-1, 3)
 

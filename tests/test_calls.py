@@ -122,7 +122,9 @@ def test_a_caller_who_has_returned_outlasts_a_long_background_turn(caller, backg
     """Before that return, the same turn could be the real caller's, after a loud greeting."""
     long_turn = np.tile(background, 4)
     assert measure_gain_db(separate_turns(caller[0], long_turn)[1][-len(background) :], background) > -3
-    assert measure_gain_db(separate_turns(caller[0], background, caller[1], long_turn)[3][: 12 * RATE], background) < -15
+    assert (
+        measure_gain_db(separate_turns(caller[0], background, caller[1], long_turn)[3][: 12 * RATE], background) < -15
+    )
 
 
 def test_a_caller_is_kept_from_their_first_word_after_a_louder_interjection(caller, interferer):

@@ -21,6 +21,8 @@ SEGMENT_SECONDS = SEGMENT_FRAMES / FRAMES_PER_SECOND
 OLDEST_SEGMENT_WEIGHT = 0.35  # in a full window, of the bundled encoder's output, which lags
 SMOOTHING_BINS = 9  # a spectrum's finer structure is mostly that of the talker's position in the room
 FIRST_POSITION_BIN = 16  # below it, the structure is mostly the pitch's
+_PADDED_BINS = np.pad(np.arange(REFINER_BIN_COUNT), SMOOTHING_BINS // 2, "edge")
+_SMOOTHING_KERNEL = np.full(SMOOTHING_BINS, 1 / SMOOTHING_BINS, np.float32)
 
 
 def create_record_type(embedding_size: int) -> np.dtype[Any]:
@@ -52,8 +54,7 @@ def create_record_type(embedding_size: int) -> np.dtype[Any]:
 
 
 def extract_fine_structure(spectrum: Floats) -> Floats:
-    padded = np.pad(spectrum, SMOOTHING_BINS // 2, "edge")
-    structure = spectrum - np.convolve(padded, np.full(SMOOTHING_BINS, 1 / SMOOTHING_BINS, np.float32), "valid")
+    structure = spectrum - np.convolve(spectrum[_PADDED_BINS], _SMOOTHING_KERNEL, "valid")
     structure[:FIRST_POSITION_BIN] = 0
     return structure
 

@@ -95,6 +95,7 @@ class Talkers:
         self._previous_index = -1
         self._previous_number = -1
         self._compare_talkers()
+        self._revise_caller()
 
     @property
     def caller_power(self) -> float:
@@ -182,7 +183,8 @@ class Talkers:
         return is_same
 
     def _revise_caller(self) -> None:
-        probabilities = self._compute_caller_probabilities()[0]
+        probabilities, is_trusted = self._compute_caller_probabilities()
+        self._caller_weights = is_trusted * probabilities
         index = int(probabilities.argmax())
         if probabilities[index] > CALLER_CHANGE_RATIO * probabilities[self.caller_index]:
             self.caller_number += int(not self._match_caller()[index])
@@ -204,6 +206,5 @@ class Talkers:
         absences = self._talkers["absent_seconds"] / (1 + self._talkers["returned_seconds"] / RETURNED_SECONDS)
         is_further = expit(DISTANCE_SLOPE * (self._level_gaps - np.interp(absences, ABSENCE_SECONDS, DISTANT_NATS)))
         is_different = expit(-self._voice_log_odds - SAME_VOICE_PRIOR)
-        probabilities, is_trusted = self._compute_caller_probabilities()
-        removal = records["talkers"] @ ((is_further * is_different) @ (is_trusted * probabilities))
+        removal = records["talkers"] @ ((is_further * is_different) @ self._caller_weights)
         return records["talkers"].any(1) * np.log((1.001 - removal) / (removal + 0.001))

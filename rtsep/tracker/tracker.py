@@ -28,9 +28,9 @@ LABEL_LOG_ODDS = (0.7, 3.0)  # between these, a label's weight rises from 0 to 1
 HALF_CONFIDENCE_SECONDS = 1.0  # of labelled speech
 RECORD_DECAY = 0.975  # of a record's weight, for each later record of the same label
 # The pretrained model is skipped for a segment that continues a certain window, if the discriminants agree.
-MIN_REUSE_LOG_ODDS = 3.5
-MIN_REUSE_CONFIDENCE = 0.6
-MIN_REUSE_SCORE = 0.5
+MIN_REUSE_LOG_ODDS = 2.0
+MIN_REUSE_CONFIDENCE = 0.5
+MIN_REUSE_SCORE = 0.25
 MAX_REUSE_COUNT = WINDOW_SEGMENTS - 1  # in a row, so that all the speech is still embedded
 
 _logger = logging.getLogger(__name__)
@@ -59,15 +59,18 @@ class Tracker:
         self._reuse_count = 0
         self._contrast_solution, self._position_solution = (zeros(REFINER_BIN_COUNT) for _ in range(2))
 
-    def _evict_record(self) -> Records:
-        """The records, without the oldest of the commoner label if they are full: a long turn erases nobody."""
-        if len(self.records) < MAX_RECORDS:
-            return self.records
-        labels = np.where(self.records["speech"] > 0.5, self.records["label"] > 0, 2)
-        return np.delete(self.records, np.argmax(labels == np.bincount(labels).argmax()))
+    def _append_record(self, record: Records) -> Records:
+        """If the records are full, the oldest of the commoner label goes: a long turn erases nobody."""
+        records = self.records
+        index = len(records)
+        if index == MAX_RECORDS:
+            labels = np.where(records["speech"] > 0.5, records["label"] > 0, 2)
+            index = int(np.argmax(labels == np.bincount(labels).argmax()))
+        parts = records[:index], records[index + 1 :], record
+        return np.concatenate([part.view(np.uint8) for part in parts]).view(records.dtype)  # not field by field
 
     def add_record(self, record: Records) -> None:
-        records = self.records = np.concatenate([self._evict_record(), record])
+        records = self.records = self._append_record(record)
         if self.talkers:
             self.talkers.add_window(records)
         judge = self.talkers or self.verifier

@@ -140,7 +140,10 @@ class Verifier:
             known = _saturate(class_seconds, 1)
             level_distances = abs(levels - class_weights @ levels / (class_weights.sum() + 1e-9)).clip(max=3)
             terms += [known, known * (class_cosines - cohort_scores), known * level_distances]
-        return np.column_stack(np.broadcast_arrays(*terms, 1.0))
+        columns = np.ones((len(records), TERM_COUNT))  # the last one is the bias
+        for index, term in enumerate(terms):
+            columns[:, index] = term
+        return columns
 
     def compute_log_odds(self, records: Records) -> NDArray[np.float64]:
         return self.compute_terms(records) @ self._calibration

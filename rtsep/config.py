@@ -93,6 +93,7 @@ class Config:
     speaker_model: SpeakerModel
     is_realtime: bool = False  # a late result of the tracker applies when it comes, instead of being waited for
     expects_unknown_talkers: bool = True  # talkers who are neither `target` nor in `others`
+    uses_tracker: bool = True  # False leaves out the gate too, so that the output is the refiner's
 
 
 def create_config(

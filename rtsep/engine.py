@@ -52,13 +52,13 @@ class Engine(Struct):
     method: int  # an index into METHODS
     front_end: FrontEnd
     estimates: Estimates
-    idle_tracker: IdleTracker  # this and the next five: for REFINED only
+    idle_tracker: IdleTracker  # this and the next two: for REFINED only
     speaker_encoder: SpeakerEncoder
-    frame_tracker: FrameTracker
     refiner: Refiner
+    uses_tracker: int
+    frame_tracker: FrameTracker  # this and the next two: only if uses_tracker
     refined_spectrum: Complexes  # (REFINER_BIN_COUNT,)
     gate: Gate
-    is_ungated: int  # the output is the refiner's
     waits_for_tracker: int  # its results then apply at fixed frames
     is_enrolling: int  # no target was given
     enrollment: StreamEnrollment  # only if is_enrolling
@@ -84,14 +84,16 @@ class Engine(Struct):
         if self.method == REFINED:
             self.idle_tracker = IdleTracker()
             self.speaker_encoder = SpeakerEncoder()
-            embeddings = np.stack([pool_embeddings([config.target]), pool_embeddings(config.others)])
             is_enrolled = not self.is_enrolling, not is_background_voice(config.others[0])
             self.refiner = Refiner(talkers, is_enrolled)
+            self.uses_tracker = config.uses_tracker
+        if self.uses_tracker:
             self.refined_spectrum = zeros(REFINER_BIN_COUNT, dtype=np.complex128)
             self.frame_tracker = FrameTracker()
             tracker = Tracker(None if self.is_enrolling else config.target, config.others, config.speaker_model)
             self.tracker_worker = TrackerWorker(tracker, self.frame_tracker.queue)
             self.waits_for_tracker = not config.is_realtime
+            embeddings = np.stack([pool_embeddings([config.target]), pool_embeddings(config.others)])
             features = VoiceFeatures(talkers, self.speaker_encoder, is_narrowband_voice(config.target))
             self.gate = Gate(VoiceStage(features, embeddings), not self.is_enrolling, tracker.model.is_pretrained)
         if self.is_enrolling:
@@ -112,12 +114,6 @@ class Engine(Struct):
     @property
     def speaker_model_name(self) -> str | None:
         return self.tracker_worker.tracker.model.name if self.tracker_worker else None
-
-    def remove_gate(self) -> None:
-        """Before the first frame. The encoder and the tracker then do not run either."""
-        self.is_ungated = True
-        self.tracker_worker = None
-        self.waits_for_tracker = False
 
     def continue_stream(self, previous: Engine) -> None:
         """Take over the signal from an engine of the same rate. The overlap-add crossfades their outputs."""
@@ -141,15 +137,14 @@ def _run_networks(engine: Engine) -> None:
     """Set target_spectrum and presence from the posterior."""
     front_end = engine.front_end
     encoder = engine.speaker_encoder
+    refiner = engine.refiner
+    if not engine.uses_tracker:
+        refine_frame(refiner, front_end, engine.estimates, encoder.embedding, 0.0, engine.target_spectrum)
+        engine.presence = front_end.power > 0
+        return
     tracker = engine.frame_tracker
     gate = engine.gate
-    refiner = engine.refiner
     refined = engine.refined_spectrum
-    if engine.is_ungated:
-        refine_frame(refiner, front_end, engine.estimates, encoder.embedding, 0.0, engine.target_spectrum)
-        engine.presence = gate.activity[0] = front_end.power > 0
-        gate.activity[1] = engine.presence / 2
-        return
     encode_frame(encoder, front_end.log_power)
     refine_frame(refiner, front_end, engine.estimates, encoder.embedding, tracker.log_odds, refined)
     apply_gate(gate, front_end, refiner, tracker, engine.frame_count, refined, engine.target_spectrum)
@@ -175,16 +170,18 @@ def _separate_frame(engine: Engine) -> None:
         compute_max_vq_mask(estimates, front_end.log_power)
     elif not is_skipped:
         compute_estimates(estimates, front_end.log_power)
-    high_band_scale = 1.0
-    if engine.method == REFINED:
+    if engine.uses_tracker:
         score_frame(engine.frame_tracker, front_end, engine.frame_count)
+    if engine.method == REFINED:
         if not is_skipped:
             _run_networks(engine)
         append_past_spectrum(engine.refiner, front_end.spectrum)
         apply_idle_fade(engine.idle_tracker, engine.target_spectrum)
-        high_band_scale = track_high_band_scale(engine.synthesis, engine.gate.activity[0], engine.gate.activity[1])
     else:
         engine.presence = apply_paper_gains(engine.method, front_end, estimates, engine.target_spectrum)
+    high_band_scale = 1.0
+    if engine.uses_tracker:
+        high_band_scale = track_high_band_scale(engine.synthesis, engine.gate.activity[0], engine.gate.activity[1])
     overlap_add_frame(engine.synthesis, front_end, engine.target_spectrum, high_band_scale)
     engine.frame_count += 1
     update_speech_flag(engine.speech_flag, engine.frame_count * HOP_SAMPLES / SAMPLE_RATE, engine.presence)

@@ -61,8 +61,8 @@ def create_open_gate() -> GateWeights:
     return weights
 
 
-def create_ungated_engine(target: Voice | None, others: list[Voice], model: SpeakerModel) -> Engine:
-    """Its gate passes the refined signal and none of the residual. Nothing upstream depends on that."""
+def create_example_engine(target: Voice | None, others: list[Voice], model: SpeakerModel) -> Engine:
+    """The tracker and the gate's features run as usual, and the output is the refined signal."""
     engine = Engine(create_config(target, others, speaker_model=model), SAMPLE_RATE)
     engine.gate.weights = create_open_gate()
     return engine
@@ -98,11 +98,11 @@ def main() -> None:
     for index, (conversation, target, others) in enumerate(generate_enrolled_conversations(arguments)):
         if random.random() < PRETRAINED_SHARE:
             voices = simulated_model.start_conversation(conversation, [target, *others] if target else [])
-            engine = create_ungated_engine(target and voices[0], voices[1:], simulated_model)
+            engine = create_example_engine(target and voices[0], voices[1:], simulated_model)
             simulated_model.queue = engine.frame_tracker.queue
         else:
             target = replace(target, embedding=None) if target and random.random() < NO_EMBEDDING_SHARE else target
-            engine = create_ungated_engine(target, others, load_speaker_model(None))
+            engine = create_example_engine(target, others, load_speaker_model(None))
         np.savez(arguments.output / f"{arguments.seed}-{index:05}.npz", **build_example(conversation, engine))
 
 

@@ -18,14 +18,9 @@ from rtsep.voices.voice import Voice
 REVERSED_WEIGHT = 0.6  # in the mean: the networks are trained on speech that runs forwards
 
 
-def run_engine(config: Config, sample_rate: int, samples: Samples, uses_tracker: bool = True) -> Samples:
-    """A new engine's output for a whole recording, lined up with it.
-
-    uses_tracker: False gives the refiner's output. Until its tracker has heard both talkers, the gate passes both.
-    """
+def run_engine(config: Config, sample_rate: int, samples: Samples) -> Samples:
+    """A new engine's output for a whole recording, lined up with it."""
     engine = Engine(config, sample_rate)
-    if not uses_tracker:
-        engine.remove_gate()
     padded = np.pad(samples, (0, engine.latency_samples), constant_values=np.nan)  # silence at the stream's DC offset
     output = np.empty_like(padded)
     process(engine, padded, output)
@@ -59,18 +54,20 @@ class SpeakerEstimates:
     def add_runs(self, is_included: Mask, is_reversed: bool, uses_tracker: bool = False) -> None:
         """Run each voice over its steps in is_included (voices, steps), joined. The output fades at every join.
 
+        uses_tracker: False gives the refiner's output. Until its tracker has heard both talkers, the gate passes both.
         A lone voice always uses the tracker: no other track competes for an unknown talker's speech.
         """
         uses_tracker |= len(self._voices) == 1
+        run_config = replace(self._config, expects_unknown_talkers=False, uses_tracker=uses_tracker)
         grid = self._grid
         order = slice(None, None, -1 if is_reversed else 1)
         for index in np.flatnonzero(is_included.any(1)):
             if self._stop_event.is_set():
                 raise CancelledError
             others = resolve_other_voices([*self._voices[:index], *self._voices[index + 1 :]][:MAX_OTHERS])
-            config = replace(self._config, target=self._voices[index], others=others, expects_unknown_talkers=False)
+            config = replace(run_config, target=self._voices[index], others=others)
             included = grid.expand_mask(is_included[index])
-            output = run_engine(config, grid.sample_rate, self._mixture[included][order], uses_tracker)[order]
+            output = run_engine(config, grid.sample_rate, self._mixture[included][order])[order]
             weights = minimum_filter1d(is_included[index], 3) * (REVERSED_WEIGHT if is_reversed else 1.0)
             self._sums[index, included] += output * grid.interpolate(weights)[included]
             self._run_counts[index] += weights

@@ -36,9 +36,6 @@ class LossWeights(NamedTuple):
     activity: float = 0.5
 
 
-UNENROLLED_WEIGHTS = LossWeights(muting=1.7, new_muting=0.0, overlap_keeping=2.5, activity=2.0)
-
-
 class Powers(NamedTuple):
     """Each (B, frames or windows)."""
 
@@ -69,11 +66,13 @@ def compute_powers(logits: Tensor, products: Tensor) -> Powers:
     return Powers(output, a * refined_target + b * residual_target, target, other)
 
 
-def _find_onsets(target: Tensor) -> Tensor:
-    def dilate_forwards(x: Tensor) -> Tensor:
-        return F.max_pool1d(F.pad(x, (ONSET_FRAMES - 1, 0)), ONSET_FRAMES, 1)
+def _compute_recent_maximum(x: Tensor, frame_count: int) -> Tensor:
+    return F.max_pool1d(F.pad(x, (frame_count - 1, 0)), frame_count, 1)
 
-    return dilate_forwards((dilate_forwards(target) < AUDIBLE_POWER).float())
+
+def _find_onsets(target: Tensor) -> Tensor:
+    is_pause = _compute_recent_maximum(target, ONSET_FRAMES) < AUDIBLE_POWER
+    return _compute_recent_maximum(is_pause.float(), ONSET_FRAMES)
 
 
 def exempt_accepted_talkers(features: Tensor, products: Tensor) -> Tensor:
@@ -81,7 +80,7 @@ def exempt_accepted_talkers(features: Tensor, products: Tensor) -> Tensor:
 
     With no enrolment they may be the caller. If their leak counted, the gate would learn to overrule the tracker.
     """
-    is_alone = F.max_pool1d(F.pad(products[..., 5], (ALONE_FRAMES - 1, 0)), ALONE_FRAMES, 1) < AUDIBLE_POWER
+    is_alone = _compute_recent_maximum(products[..., 5], ALONE_FRAMES) < AUDIBLE_POWER
     log_odds = F.avg_pool1d(F.pad(features[..., LOG_ODDS].float(), (ACCEPTANCE_FRAMES - 1, 0)), ACCEPTANCE_FRAMES, 1)
     is_counted = ~(is_alone & (log_odds > 0))
     return torch.cat([products[..., :6], products[..., 6:] * is_counted[..., None]], -1)

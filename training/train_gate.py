@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -14,7 +15,7 @@ from rtsep.constants import PRESETS_DIRECTORY
 from rtsep.gate.dimensions import FEATURE_COUNT, TRACKER_STAGES, VOICE_FEATURE_COUNT
 from rtsep.gate.tracker_features import ENROLLED_SCORE, FRAME_SCORES, SETTINGS, VOICE_LOGITS
 from rtsep.gate.voice_features import BAND_FEATURES, EVIDENCE_FEATURES, SELF_RATIO_FEATURE
-from training.gate_loss import TERM_NAMES, UNENROLLED_WEIGHTS, LossWeights, compute_loss_terms, exempt_accepted_talkers
+from training.gate_loss import TERM_NAMES, LossWeights, compute_loss_terms, exempt_accepted_talkers
 from training.loop import run_loop
 from training.models.gate import Gate, TrackerStage, limit_gains
 from training.models.layers import load_checkpoint, save_checkpoint
@@ -24,9 +25,6 @@ from training.options import add_training_arguments, create_parser
 LEARNING_RATE = 6e-3
 WEIGHT_DECAY = 0.3
 DROPOUT = 0.1
-VOICE_BATCH_SIZE = 6  # of whole streams, which its memories need
-# Crops in a batch, and frames in a crop. With no enrolment, one must span a greeting and the caller's reply.
-BATCH_SHAPES = {"enrolled": (16, 600), "unenrolled": (10, 1200)}
 START_SHARE = 0.3  # of the crops begin with their stream, where nothing is known yet
 VALIDATION_INTERVAL = 12  # one run of RUN_LENGTH streams in this many is held out
 RUN_LENGTH = 16  # consecutive streams share their speakers
@@ -36,32 +34,54 @@ OFFSET_DEVIATIONS = torch.full((FEATURE_COUNT,), 0.04)
 OFFSET_DEVIATIONS[BAND_FEATURES] = OFFSET_DEVIATIONS[SELF_RATIO_FEATURE] = 0.3
 OFFSET_DEVIATIONS[EVIDENCE_FEATURES] = OFFSET_DEVIATIONS[ENROLLED_SCORE] = 0.12
 OFFSET_DEVIATIONS[VOICE_LOGITS:FRAME_SCORES] = 0.0
-STAGE_ARRAYS = {
-    "voice": ("features", "products", "sources", "enrolled"),
-    **dict.fromkeys(TRACKER_STAGES, ("features", "products")),
-}
 
 type Examples = list[Tensor]  # a stage's arrays, each with a leading axis of streams
 
 
+class Stage(NamedTuple):
+    batch_size: int
+    crop_frames: int = 0  # 0 is whole streams
+    array_names: tuple[str, ...] = ("features", "products")
+    is_unenrolled: bool = False  # whether it learns from the streams with no target, or from the others
+    loss_weights: LossWeights = LossWeights()
+
+
+STAGES = {
+    "voice": Stage(6, array_names=("features", "products", "sources", "enrolled")),  # its memories need whole streams
+    "enrolled": Stage(16, 600),
+    "unenrolled": Stage(
+        10,
+        1200,  # a crop must span a greeting and the caller's reply
+        is_unenrolled=True,
+        loss_weights=LossWeights(muting=1.7, new_muting=0.0, overlap_keeping=2.5, activity=2.0),
+    ),
+}
+
+
 def load_examples(directory: Path, stage: str) -> tuple[Examples, Examples]:
-    """The training and the validation streams. The voice stage gets those with an enrolled target."""
-    paths = sorted(directory.glob("*.npz"))
-    if not paths:
-        raise SystemExit(f"{directory} holds no examples. Make them with `python -m training.build_gate_examples`.")
-    columns = [
-        pad_sequence([torch.from_numpy(np.load(path)[name]) for path in paths], True) for name in STAGE_ARRAYS[stage]
+    """The stage's training streams and validation streams."""
+    settings = STAGES[stage]
+    paths = [
+        path
+        for path in sorted(directory.glob("*.npz"))
+        if np.load(path)["features"][0, SETTINGS] == settings.is_unenrolled
     ]
-    if stage == "unenrolled":
+    if not paths:
+        raise SystemExit(
+            f"{directory} holds no examples for {stage!r}. Make them with `python -m training.build_gate_examples`."
+        )
+    columns = [
+        pad_sequence([torch.from_numpy(np.load(path)[name]) for path in paths], True) for name in settings.array_names
+    ]
+    if settings.is_unenrolled:
         columns[1] = exempt_accepted_talkers(*columns)
-    is_usable = columns[0][:, 0, SETTINGS] == (stage == "unenrolled")
     is_validation = torch.tensor([int(p.stem.split("-")[1]) // RUN_LENGTH % VALIDATION_INTERVAL == 1 for p in paths])
-    return [x[is_usable & ~is_validation] for x in columns], [x[is_usable & is_validation] for x in columns]
+    return [x[~is_validation] for x in columns], [x[is_validation] for x in columns]
 
 
 class GateTrainer:
     def __init__(self, gate: Gate, stage: str, examples: Examples, muting_weight: float | None = None) -> None:
-        weights = UNENROLLED_WEIGHTS if stage == "unenrolled" else LossWeights()
+        weights = STAGES[stage].loss_weights
         self.loss_weights = weights._replace(muting=muting_weight or weights.muting)
         self.gate = gate
         self.stage = stage
@@ -82,11 +102,10 @@ class GateTrainer:
         return compute_loss_terms(logits, unlimited_logits, features, products, self.loss_weights)
 
     def _draw_batch(self) -> Examples:
-        if self.stage == "voice":
-            rows = torch.randint(len(self._frame_counts), (VOICE_BATCH_SIZE,))
-            return [x[rows] for x in self.examples]
-        crop_count, crop_frames = BATCH_SHAPES[self.stage]
+        crop_count, crop_frames, *_ = STAGES[self.stage]
         rows = torch.randint(len(self._frame_counts), (crop_count, 1))
+        if not crop_frames:
+            return [x[rows[:, 0]] for x in self.examples]
         starts = (torch.rand(crop_count, 1) * (self._frame_counts[rows] - crop_frames)).long()
         starts *= torch.rand(crop_count, 1) > START_SHARE
         return [x[rows, starts + torch.arange(crop_frames)] for x in self.examples]
@@ -125,7 +144,7 @@ def main() -> None:
     parser.add_argument("examples", type=Path, help="the output directory of build_gate_examples")
     add_training_arguments(parser, LEARNING_RATE, None)
     parser.add_argument("--muting-weight", type=float, help="higher mutes less and leaks more; by default, the stage's")
-    parser.add_argument("--stage", choices=STAGE_ARRAYS, required=True, help="the others stay as they are")
+    parser.add_argument("--stage", choices=STAGES, required=True, help="the others stay as they are")
     arguments = parser.parse_args()
     torch.manual_seed(arguments.seed)
     torch.set_flush_denormal(True)

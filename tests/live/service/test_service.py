@@ -187,12 +187,17 @@ def test_it_recovers_from_a_server_restart_while_idle(desktop, start_service):
     assert passes_tone_on_demand(desktop)
 
 
-def test_it_stops_capturing_after_a_failed_query(pulse, start_service, systemctl_log):
-    wrapper = systemctl_log.with_name("pactl")
-    marker = wrapper.with_suffix(".fail")
-    wrapper.write_text(f'#!/bin/sh\nif [ -e "$0.fail" ]; then exit 1; fi\nexec {shutil.which("pactl")} "$@"\n')
+def wrap_pactl(server, directory, command):
+    """Have the server's clients run a shell command before each `pactl`."""
+    wrapper = directory / "pactl"
+    wrapper.write_text(f'#!/bin/sh\n{command}\nexec {shutil.which("pactl")} "$@"\n')
     wrapper.chmod(0o755)
-    pulse.env["PATH"] = os.environ["PATH"]
+    server.env["PATH"] = os.environ["PATH"]
+
+
+def test_it_stops_capturing_after_a_failed_query(pulse, start_service, systemctl_log):
+    wrap_pactl(pulse, systemctl_log.parent, 'if [ -e "$0.fail" ]; then exit 1; fi')
+    marker = systemctl_log.with_name("pactl.fail")
     service = start_service(pulse)
     wait_until_idle(pulse, service)
     with pulse.record("rtsep"):
@@ -205,11 +210,7 @@ def test_it_stops_capturing_after_a_failed_query(pulse, start_service, systemctl
 
 def test_a_microphone_added_before_the_subscription_connects_is_found(pulse, start_service, systemctl_log):
     """On a busy machine, `pactl subscribe` can connect later than the queries that were started after it."""
-    wrapper = systemctl_log.with_name("pactl")
-    script = f'#!/bin/sh\nif [ "$1" = subscribe ]; then sleep 2; fi\nexec {shutil.which("pactl")} "$@"\n'
-    wrapper.write_text(script)
-    wrapper.chmod(0o755)
-    pulse.env["PATH"] = os.environ["PATH"]
+    wrap_pactl(pulse, systemctl_log.parent, 'if [ "$1" = subscribe ]; then sleep 2; fi')
     pulse.unplug_microphone()
     service = start_service(pulse)
     service.wait_for_message("No microphone")

@@ -31,7 +31,7 @@ class Corpus:
         self.speakers = sorted((directory / "dev").iterdir())
 
     def list_pairs(self) -> list[tuple[Path, Path]]:
-        """Each talker with a stranger, of the same sex and of the other by turns. These are not the scorecard's."""
+        """Each talker with another, of the same sex and of the other by turns. These are not the scorecard's."""
         half = len(self.speakers) // 2
         return [
             (speaker, self.speakers[(i // half + i % 2) % 2 * half + (i + 3) % half])

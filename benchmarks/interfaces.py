@@ -53,17 +53,17 @@ def measure_commands(corpus: Corpus) -> None:
     for name, audio in {
         "1s": mixture[:SAMPLE_RATE],
         "60s": mixture,
-        "enrol10": enrollment[: 10 * SAMPLE_RATE],
-        "enrol60": enrollment,
+        "enrollment10": enrollment[: 10 * SAMPLE_RATE],
+        "enrollment60": enrollment,
     }.items():
         soundfile.write(corpus.scratch_directory / f"{name}.wav", audio, SAMPLE_RATE)
     options = "--target me.voice --force"
     arguments_by_title = {
         "import rtsep": "-c __import__('rtsep')",
         **{title: f"-m rtsep {title}" for title in ("--help", "voices", "live --nope", "devices", "demo", "selftest")},
-        "eval, 60 s": "-m rtsep eval enrol60.wav 60s.wav",
-        "enroll, 10 s": "-m rtsep enroll a enrol10.wav --force",
-        "enroll, 60 s": "-m rtsep enroll a enrol60.wav --force",
+        "eval, 60 s": "-m rtsep eval enrollment60.wav 60s.wav",
+        "enroll, 10 s": "-m rtsep enroll a enrollment10.wav --force",
+        "enroll, 60 s": "-m rtsep enroll a enrollment60.wav --force",
         "separate, 1 s": f"-m rtsep separate 1s.wav {options} -o out.wav",
         "separate, 60 s": f"-m rtsep separate 60s.wav {options} -o out.wav",
     }

@@ -1,5 +1,6 @@
 """With no enrolment: how much of the caller's speech is lost after a sound that is not theirs."""
 
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +9,7 @@ from scipy.signal import butter, resample_poly, sosfilt
 import rtsep
 from benchmarks.agents_scenes import SPEECH_RMS, add_noise_floor, apply_room, create_background_talker, create_silence
 from benchmarks.corpus import Corpus, load_speech, print_header, print_row
-from benchmarks.scorecards.meeting import read_solo_masks
+from benchmarks.scorecards.meeting import EXCERPT_SAMPLES, read_solo_masks
 from rtsep.constants import HOP_SAMPLES, SAMPLE_RATE
 from rtsep.io.reading import read_recording
 from rtsep.samples import Samples
@@ -103,13 +104,16 @@ def measure_short_answers(corpus: Corpus) -> None:
 def measure_meeting(corpus: Corpus) -> None:
     """a real meeting's two talkers are equally near; their solo quarter-seconds that lose over 6 dB above 200 Hz"""
     high_pass = butter(4, 200, "high", fs=SAMPLE_RATE, output="sos")  # the table's thumps are not speech
+
+    @cache
+    def compute_energies(name: str) -> Samples:
+        audio = load_speech(corpus.directory / f"meeting/{name}.flac")[:EXCERPT_SAMPLES]
+        signals = sosfilt(high_pass, [audio, rtsep.separate(audio, SAMPLE_RATE, None)])
+        return np.square(signals).reshape(2, -1, WINDOW_SAMPLES).sum(2)
+
     losses = []
     for (name, _), mask in read_solo_masks(corpus.directory / "meeting/turns.rttm").items():
-        audio = load_speech(corpus.directory / f"meeting/{name}.flac")[: len(mask)]
-        signals = sosfilt(high_pass, [audio, rtsep.separate(audio, SAMPLE_RATE, None)])
-        inputs, outputs = (
-            np.square(signals).reshape(2, -1, WINDOW_SAMPLES).sum(2)[:, mask.reshape(-1, WINDOW_SAMPLES).all(1)]
-        )
+        inputs, outputs = compute_energies(name)[:, mask.reshape(-1, WINDOW_SAMPLES).all(1)]
         losses += list((outputs < inputs / 4)[inputs > 0.1 * inputs.mean()])
     print_header("Quarter-seconds", "Lost")
     print_row(len(losses), sum(losses))

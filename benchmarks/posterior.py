@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 
 import numpy as np
 import psutil
@@ -70,15 +71,26 @@ def measure_hops(corpus: Corpus) -> None:
     print_row("refined, speech after that", *measure_hop_ms(separator, audio))
 
 
+def measure_memory(corpus: Corpus) -> None:
+    """MiB that each extra stream adds to the process"""
+    speaker, audio = corpus.create_conversation(40)
+    blocks = audio.reshape(-1, SAMPLE_RATE)
+    rtsep.Separator(speaker).process(audio)
+    before = psutil.Process().memory_info().rss
+    separators = [rtsep.Separator(speaker) for _ in range(32)]
+    print_header("Seconds of speech", "MiB")
+    for start, end in pairwise((0, 1, len(blocks))):  # by the end, the tracker's memory is full
+        for block in blocks[start:end]:
+            rtsep.process_batch(dict.fromkeys(separators, block))
+        print_row(end, (psutil.Process().memory_info().rss - before) / len(separators) / 2**20)
+
+
 def measure_streams(corpus: Corpus) -> None:
     """many calls in one process, each fed 20 ms at a time"""
     speaker, audio = corpus.create_conversation(STREAM_SECONDS)
     blocks = audio.reshape(-1, 2 * HOP_SAMPLES)
-    rtsep.Separator(speaker)
-    before = psutil.Process().memory_info().rss
     separators = [rtsep.Separator(speaker) for _ in range(64)]
-    measure_min_seconds(lambda: [s.process(audio[:SAMPLE_RATE]) for s in separators], repeats=1)
-    print(f"Each extra stream takes {(psutil.Process().memory_info().rss - before) / 64 / 2**20:.1f} MiB.\n")
+    rtsep.process_batch(dict.fromkeys(separators, audio[:SAMPLE_RATE]))
 
     def serve_separately(group: list[rtsep.Separator]) -> None:
         for block in blocks:
@@ -107,4 +119,4 @@ def measure_streams(corpus: Corpus) -> None:
         print_row(count, *map(str, options), *(f"{STREAM_SECONDS * count / value:.0f}" for value in seconds))
 
 
-PARTS = measure_pairs, measure_hops, measure_streams
+PARTS = measure_pairs, measure_hops, measure_memory, measure_streams

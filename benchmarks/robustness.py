@@ -1,6 +1,7 @@
 """Does it ever mute the user? On second utterances and other pairings than the scorecard's."""
 
 import copy
+import time
 from concurrent.futures import ThreadPoolExecutor
 from itertools import product
 from pathlib import Path
@@ -8,14 +9,14 @@ from pathlib import Path
 import numpy as np
 import psutil
 from numpy.typing import NDArray
-from rtsep.io.turns import TurnDetector
 from scipy.signal import butter, fftconvolve, resample_poly, sosfilt
 
 import rtsep
 from benchmarks.corpus import Corpus, enroll_voice, format_mean_and_worst, load_speech, print_header, print_row
 from rtsep.constants import HOP_SAMPLES, SAMPLE_RATE
-from rtsep.evaluation.measures import compute_si_sdr, compute_snr, mix_at_ratio
+from rtsep.evaluation.measures import compute_si_sdr, compute_snr, estimate_delay, mix_at_ratio
 from rtsep.io.reading import read_recording
+from rtsep.offline.turns import TurnDetector
 from rtsep.samples import Samples
 
 
@@ -34,7 +35,7 @@ def _print_table(cases: list[dict[str, float]]) -> None:
 
 
 def measure_alone(corpus: Corpus) -> None:
-    """SNR of the target alone, and how far a stranger alone is turned down; both counted up to 40 dB"""
+    """SNR of the target alone, and how far an unknown talker alone is turned down; both counted up to 40 dB"""
 
     def run_case(pair: tuple[Path, Path]) -> dict[str, float]:
         speaker = enroll_voice(pair[0] / "enrol.flac")
@@ -49,13 +50,13 @@ def measure_alone(corpus: Corpus) -> None:
             "The target by telephone": min(
                 40.0, compute_snr(rtsep.separate(telephone_audio, 8000, speaker), telephone_audio)
             ),
-            "A stranger, after the target": _compute_attenuation_db(
+            "An unknown talker, after the target": _compute_attenuation_db(
                 _process_aligned(separator, interferer), interferer
             ),
-            "A stranger, first": _compute_attenuation_db(
+            "An unknown talker, first": _compute_attenuation_db(
                 _process_aligned(separator := rtsep.Separator(speaker), interferer), interferer
             ),
-            "The target, after that stranger": min(40.0, compute_snr(_process_aligned(separator, audio), audio)),
+            "The target, after that talker": min(40.0, compute_snr(_process_aligned(separator, audio), audio)),
         }
 
     _print_table(list(ThreadPoolExecutor(2).map(run_case, corpus.list_pairs())))
@@ -104,7 +105,7 @@ def measure_disturbances(corpus: Corpus) -> None:
         results = dict[str, float]()
         for scene, inputs in (
             ("alone", audio),
-            ("with a stranger", mix_at_ratio(audio, load_speech(other / "test-1.flac"))),
+            ("with an unknown talker", mix_at_ratio(audio, load_speech(other / "test-1.flac"))),
         ):
             adapted_separator = rtsep.Separator(enroll_voice(speaker / "enrol.flac"))
             adapted_separator.process(first)
@@ -153,7 +154,7 @@ def measure_openings(corpus: Corpus) -> None:
 
 def measure_similar(corpus: Corpus) -> None:
     """gain in SI-SDR against voices that are easily taken for the target, dB"""
-    print_header("Target", "Stranger", "Gain")
+    print_header("Target", "Other talker", "Gain")
     for speaker, other in (("f8463", "f2094"), ("f8463", "f4992"), ("f8463", "f1580"), ("m7127", "m1089")):
         target = load_speech(corpus.directory / "dev" / speaker / "test-1.flac")[: 8 * SAMPLE_RATE]
         audio = mix_at_ratio(target, load_speech(corpus.directory / "dev" / other / "test-2.flac"))
@@ -161,31 +162,25 @@ def measure_similar(corpus: Corpus) -> None:
         print_row(speaker, other, compute_si_sdr(output, target) - compute_si_sdr(audio, target))
 
 
-def measure_hour(corpus: Corpus) -> None:
-    """one minute of turns and overlap, repeated for an hour in one stream; gain in SI-SDR, dB"""
-
-    def run_case(pair: tuple[Path, Path]) -> tuple[object, ...]:
-        target_audio, other_audio = (
-            np.resize(np.concatenate([load_speech(p / f"test-{i}.flac") for i in (1, 2)]), 60 * SAMPLE_RATE)
-            for p in pair
-        )
-        part = np.arange(60 * SAMPLE_RATE) // (10 * SAMPLE_RATE) % 3
-        target = target_audio * (part != 1)
-        audio = target_audio * (part != 1) + other_audio * (part != 0)
-        separator = rtsep.Separator(enroll_voice(pair[0] / "enrol.flac"))
-        minutes = [
-            (
-                compute_si_sdr(_process_aligned(separator, audio), target) - compute_si_sdr(audio, target),
-                psutil.Process().memory_info().rss,
-            )
-            for _ in range(60)
-        ]
-        gains, memory = zip(*minutes, strict=True)
-        return f"{pair[0].name} and {pair[1].name}", gains[0], gains[-1], min(gains), (memory[-1] - memory[5]) >> 20
-
-    print_header("", "First minute", "Last", "Worst", "MiB gained")
-    for cells in ThreadPoolExecutor(2).map(run_case, corpus.list_pairs()[4:6]):
-        print_row(*cells)
+def measure_hours(corpus: Corpus) -> None:
+    """one minute of turns and overlap, repeated for eight hours in one stream; each hour's minutes"""
+    speaker, other = corpus.list_pairs()[4]
+    target, interferer = (
+        np.resize(np.concatenate([load_speech(p / f"test-{i}.flac") for i in (1, 2)]), 60 * SAMPLE_RATE)
+        for p in (speaker, other)
+    )
+    part = np.arange(60 * SAMPLE_RATE) // (10 * SAMPLE_RATE) % 3
+    target = target * (part != 1)
+    audio = target + interferer * (part != 0)
+    separator = rtsep.Separator(enroll_voice(speaker / "enrol.flac"))
+    print_header("Hour", "Gain in SI-SDR, mean dB", "Worst dB", "CPU ms per 10 ms", "Delay ms", "MiB")
+    for hour in range(1, 9):
+        start_time = time.process_time()
+        scores = [compute_si_sdr(_process_aligned(separator, audio), target) for _ in range(60)]
+        gains = np.array(scores) - compute_si_sdr(audio, target)
+        cpu_ms = (time.process_time() - start_time) / 360
+        delay_ms = 1000 * estimate_delay(separator.process(audio[: 5 * SAMPLE_RATE]), audio)[0] / SAMPLE_RATE
+        print_row(hour, gains.mean(), gains.min(), cpu_ms, delay_ms, psutil.Process().memory_info().rss / 2**20)
 
 
 def measure_fullband(corpus: Corpus) -> None:
@@ -236,10 +231,10 @@ def measure_meeting(corpus: Corpus) -> None:
             solo = (mark_turns(other, name) > 0) & (sum(mark_turns(other, talker) for talker in talkers) == 1)
             separator = rtsep.Separator(rtsep.enroll(audio[other][solo].ravel(), SAMPLE_RATE))
             turns = TurnDetector(name)
-            for time, block in zip(times, audio[test], strict=True):
+            for seconds, block in zip(times, audio[test], strict=True):
                 separator.process(block)
-                turns.add(time, separator.presence)
-            detected = mark_spans(turns.get_spans())
+                turns.add_presence(seconds, separator.presence)
+            detected = mark_spans([turn[:2] for turn in turns.list_turns(times[-1])])
             expected = mark_turns(test, name)
             print_row(test, name, solo.sum() / 100, expected[detected > 0].mean(), detected[expected > 0].mean())
 
@@ -252,5 +247,5 @@ PARTS = (
     measure_similar,
     measure_fullband,
     measure_meeting,
-    measure_hour,
+    measure_hours,
 )

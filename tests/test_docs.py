@@ -62,6 +62,8 @@ def test_commands(page, target):
     "page", [page for page in PAGES if read_code_blocks(page, "python")], ids=lambda page: page.name
 )
 def test_python(page):
+    interview = resample_poly(soundfile.read("interview.wav")[0], 441, 160)
+    soundfile.write("interview.wav", np.column_stack([interview, interview]), 44100)
     for block in read_code_blocks(page, "python"):
         names = {}
         exec(block, names)

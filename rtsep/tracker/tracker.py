@@ -28,9 +28,9 @@ LABEL_LOG_ODDS = (0.7, 3.0)  # between these, a label's weight rises from 0 to 1
 HALF_CONFIDENCE_SECONDS = 1.0  # of labelled speech
 RECORD_DECAY = 0.975  # of a record's weight, for each later record of the same label
 # The pretrained model is skipped for a segment that continues a certain window, if the discriminants agree.
-MIN_REUSE_LOG_ODDS = 2.0
-MIN_REUSE_CONFIDENCE = 0.5
-MIN_REUSE_SCORE = 0.25
+MIN_REUSE_LOG_ODDS = 3.5
+MIN_REUSE_CONFIDENCE = 0.6
+MIN_REUSE_SCORE = 0.5
 MAX_REUSE_COUNT = WINDOW_SEGMENTS - 1  # in a row, so that all the speech is still embedded
 
 _logger = logging.getLogger(__name__)

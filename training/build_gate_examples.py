@@ -14,7 +14,7 @@ from rtsep.constants import HOP_SAMPLES, SAMPLE_RATE, WINDOW_SAMPLES
 from rtsep.dsp.frontend import HANN
 from rtsep.engine import Engine, process_until_waiting
 from rtsep.gate.dimensions import FEATURE_COUNT, OUTPUT_COUNT, WIDTH
-from rtsep.gate.limits import Limit
+from rtsep.gate.limits import NO_LIMIT
 from rtsep.gate.network import GateWeights, load_gate_weights
 from rtsep.nn.layers import Int8Linear
 from rtsep.samples import Samples
@@ -57,7 +57,7 @@ def create_open_gate() -> GateWeights:
     bias = np.array([20, -20, 20, 0, *[-20] * OUTPUT_COUNT], np.float32)
     for tracker in weights.trackers:
         tracker.output.output = Int8Linear(np.zeros((len(bias), WIDTH), np.float32), bias)
-        tracker.rise_limit = tracker.fall_limit = Limit(({}, 1000.0))
+        tracker.rise_limit = tracker.fall_limit = NO_LIMIT
     return weights
 
 

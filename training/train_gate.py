@@ -98,7 +98,7 @@ class GateTrainer:
             logits = unlimited_logits = self.gate.voice(inputs[..., :VOICE_FEATURE_COUNT], *embeddings)
         else:
             unlimited_logits = self.gate.get_submodule(self.stage)(inputs, is_training * DROPOUT)
-            logits = limit_gains(unlimited_logits, features)
+            logits = limit_gains(unlimited_logits, features, self.stage)
         return compute_loss_terms(logits, unlimited_logits, features, products, self.loss_weights)
 
     def _draw_batch(self) -> Examples:

@@ -6,7 +6,7 @@ It is a linear layer, an LSTM, and an MLP that reads both. The MLP gives an offs
 import numpy as np
 
 from rtsep.gate.dimensions import FEATURE_COUNT, LOGIT_SCALE, OUTPUT_COUNT, TRACKER_OUTPUT_SCALE, WIDTH
-from rtsep.gate.limits import Limit, compute_limit, create_fall_limit, create_rise_limit
+from rtsep.gate.limits import LIMITS, Limit, compute_limit
 from rtsep.gate.tracker_features import VOICE_LOGITS
 from rtsep.native.functions import sigmoid
 from rtsep.native.jit import inline, kernel
@@ -32,8 +32,7 @@ class TrackerWeights(Struct):
         biases = [checkpoint.get_array(f"{name}.lstm.bias_{x}", _LSTM_GATE_COUNT) for x in suffixes]
         self.lstm = Int8Linear(np.hstack(weights), biases[0] + biases[1])
         self.output = Mlp(checkpoint, f"{name}.output", (2 * WIDTH, WIDTH, 2 * OUTPUT_COUNT), TRACKER_OUTPUT_SCALE)
-        self.rise_limit = create_rise_limit()
-        self.fall_limit = create_fall_limit()
+        self.rise_limit, self.fall_limit = LIMITS[name]
 
 
 class TrackerStage(Struct):

@@ -145,7 +145,7 @@ def test_the_gate_matches_the_training_model(small_voices, target, interferer, m
         model = load_checkpoint(Gate(), PRESETS_DIRECTORY / "gate.npz")
         enrolled = torch.tensor(stage.enrolled).view(1, 2, 2, -1)
         expected_voice_logits = model.voice(values[..., :VOICE_FEATURE_COUNT], sources[:, ::4], enrolled)
-        logits = limit_gains(model.get_submodule(stage_name)(values), values)
+        logits = limit_gains(model.get_submodule(stage_name)(values), values, stage_name)
     if stage_name == "enrolled":  # otherwise the enrolled voice changes within the stream
         assert_gains_match(voice_logits.sigmoid(), expected_voice_logits.sigmoid())
     assert_gains_match(outputs, logits.sigmoid())

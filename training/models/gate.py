@@ -24,7 +24,7 @@ from rtsep.gate.dimensions import (
     VOICE_OUTPUT_SCALE,
     WIDTH,
 )
-from rtsep.gate.limits import Limit, create_fall_limit, create_rise_limit
+from rtsep.gate.limits import LIMITS, Limit
 from rtsep.gate.tracker_features import VOICE_LOGITS
 from rtsep.speaker.dimensions import STEP_FRAMES
 from training.models.cpu_ops import run_recurrence
@@ -125,9 +125,9 @@ def _compute_limit(limit: Limit, features: Tensor) -> Tensor:
     return F.linear(features, torch.from_numpy(limit.weights), torch.from_numpy(limit.biases)).relu().sum(-1, True)
 
 
-def limit_gains(logits: Tensor, features: Tensor) -> Tensor:
+def limit_gains(logits: Tensor, features: Tensor, stage: str) -> Tensor:
     """The tracker stage's logits, with the engine's limits on the gains and on the target's activity."""
-    rise, fall = (_compute_limit(limit, features) for limit in (create_rise_limit(), create_fall_limit()))
+    rise, fall = (_compute_limit(limit, features) for limit in LIMITS[stage])
     voice_logits = get_voice_logits(features)[..., :2]
     gains = logits[..., :2].clamp(voice_logits - fall, voice_logits + rise)
     presence = logits[..., 2:3].minimum(gains.detach().amax(-1, keepdim=True))

@@ -24,8 +24,8 @@ CHILD_TIMEOUT_SECONDS = 30
 
 
 def _run_trial(args: argparse.Namespace, audio: Samples, **overrides: Any) -> tuple[Samples, dict[str, float]]:
-    """The output, and percentiles of the time for a hop in ms."""
-    separator = Separator(args.target, args.other, **get_separator_options(args) | overrides)
+    """The output, and percentiles of the time for a hop in ms. As in `live`, no hop waits for the speaker model."""
+    separator = Separator(args.target, args.other, realtime=True, **get_separator_options(args) | overrides)
     output_blocks = []
     times_ms = []
     for block in audio[: len(audio) // HOP_SAMPLES * HOP_SAMPLES].reshape(-1, HOP_SAMPLES):

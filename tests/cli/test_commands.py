@@ -1,6 +1,7 @@
 import io
 import json
 import re
+import threading
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -10,6 +11,7 @@ import soundfile
 import rtsep
 from rtsep.constants import METHODS, PRESETS_DIRECTORY
 from rtsep.evaluation.measures import compute_si_sdr
+from rtsep.tracker.worker import TrackerWorker
 
 
 def test_demo_reports_the_gain_of_the_file_it_writes(cli, target, mixture):
@@ -25,6 +27,20 @@ def test_selftest_measures_the_latency(shell):
     result = json.loads(shell("rtsep selftest --json || true").stdout)
     assert result["latency_ms"] == rtsep.Separator("speakerA").latency_samples / 16 <= 25
     assert 0 < result["hop_ms"]["median"] <= result["hop_ms"]["p99"] <= result["hop_ms"]["worst"]
+
+
+def test_selftest_does_not_count_the_speaker_models_time(cli, monkeypatch, pretrained_model):
+    """The clock is simulated: it advances only while the timed thread runs the tracker, or waits for it."""
+    clock = SimpleNamespace(seconds=0.0)
+    process_segments = TrackerWorker.process_segments
+
+    def process_segments_slowly(worker):
+        clock.seconds += 0.02 * (threading.current_thread() is threading.main_thread())
+        process_segments(worker)
+
+    monkeypatch.setattr(TrackerWorker, "process_segments", process_segments_slowly)
+    monkeypatch.setattr("rtsep.cli.selftest.time", SimpleNamespace(perf_counter=lambda: clock.seconds))
+    assert json.loads(cli("selftest", "--json", "--speaker-model", pretrained_model)[0])["hop_ms"]["worst"] == 0
 
 
 @pytest.mark.parametrize(
